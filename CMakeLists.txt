@@ -32,6 +32,7 @@ function(rln_configure target)
 endfunction()
 
 file(GLOB_RECURSE rln_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER rln_sources EXCLUDE REGEX "/opencl/layer/[^/]*$") # a library of its own
 add_library(relaunch_objects OBJECT ${rln_sources})
 rln_configure(relaunch_objects)
 target_compile_options(relaunch_objects PRIVATE -fno-semantic-interposition)
@@ -59,7 +60,7 @@ if(NOT SKBUILD)
   include(cmake/install.cmake)
 endif()
 
-add_subdirectory(layer)
+add_subdirectory(src/backends/opencl/layer)
 if(RLN_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -57,7 +57,7 @@ test: build
 	$(call with_cargo,$(in_venv) cargo test --manifest-path rust/Cargo.toml)
 
 test-all: test $(call needs,full)
-	$(with_package) python -m pytest tests/full
+	$(with_package) python -m pytest tests/integration
 	$(with_package) python -m pytest tests/install
 
 lint: build $(call needs,lint)
@@ -83,7 +83,7 @@ bench: build $(call needs,full)
 	@$(with_package) python bench/main.py $(ARGS)
 
 gpu-check:
-	$(PYTHON) tests/gpu_check/main.py $(ARGS)
+	$(PYTHON) tests/gpu/main.py $(ARGS)
 
 clean:
 	rm -rf "$(build)" dist rust/target

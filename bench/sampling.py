@@ -106,7 +106,7 @@ def native(name: str, *words: int | None) -> Loop:
 
 
 def load_standin() -> Any:
-    sys.path.insert(0, str(ROOT / "tests" / "standin"))
+    sys.path.insert(0, str(ROOT / "tests" / "support" / "standin"))
     import standin
 
     return standin.load(BUILD)

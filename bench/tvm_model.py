@@ -9,7 +9,7 @@ from tvm import relax
 
 import relaunch.tvm
 
-sys.path.insert(0, str(ROOT / "tests" / "full"))
+sys.path.insert(0, str(ROOT / "tests" / "integration"))
 import tvm_models
 
 LAYERS = 32

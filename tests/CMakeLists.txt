@@ -1,5 +1,5 @@
 enable_language(CXX)
-add_subdirectory(standin)
+add_subdirectory(support/standin)
 
 add_library(test_harness OBJECT c/harness.c)
 rln_configure(test_harness)

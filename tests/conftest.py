@@ -28,7 +28,7 @@ def _prepend(variable, folder):
 
 def _set_up_environment():
     os.environ["RLN_BUILD_DIR"] = str(BUILD)
-    for folder in (TESTS / "standin", BUILD / "python"):
+    for folder in (TESTS / "support/standin", BUILD / "python"):
         sys.path.insert(0, str(folder))
         _prepend("PYTHONPATH", folder)
     _prepend("PATH", Path(sys.executable).parent)
@@ -61,7 +61,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _forbid_skip(node, report):
-    strict = node.path.is_relative_to(TESTS / "full") or node.path.is_relative_to(TESTS / "install")
+    strict = any(node.path.is_relative_to(TESTS / name) for name in ("integration", "install"))
     if strict and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure here: {report.longrepr}"

@@ -73,6 +73,9 @@ fn build_bundled() -> Result<(), Box<dyn Error>> {
 fn find_sources(directory: &Path, sources: &mut Vec<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
+        if path.ends_with("opencl/layer") {
+            continue; // a library of its own, which only CMake builds
+        }
         if path.is_dir() {
             find_sources(&path, sources)?;
         } else if path.extension().is_some_and(|extension| extension == "c") {

@@ -25,7 +25,7 @@ else()
 endif()
 
 # For `make gpu-check`, when it runs on the stand-in.
-standin_add_twins(gpu_check_twins "${PROJECT_SOURCE_DIR}/tests/gpu_check/twins.cc")
+standin_add_twins(gpu_check_twins "${PROJECT_SOURCE_DIR}/tests/gpu/twins.cc")
 
 # The example, as nvcc compiles it. The middle of its string is at 0.216 in the exact solution.
 if(RLN_NVCC)

@@ -1,4 +1,4 @@
-# Built only where OpenCL is installed, and run by tests/full/test_opencl_programs.py.
+# Built only where OpenCL is installed, and run by tests/integration/test_opencl_programs.py.
 find_package(OpenCL QUIET)
 if(NOT OpenCL_FOUND)
   return()

@@ -6,7 +6,7 @@ rln_watch_heap(tvm_test)
 target_link_libraries(tvm_test PRIVATE standin_cuda)
 add_test(NAME tvm COMMAND tvm_test)
 
-# Run by tests/full/test_tvm_cpu.py, which has TVM and an executable to give it.
+# Run by tests/integration/test_tvm_cpu.py, which has TVM and an executable to give it.
 add_executable(tvm_host host.c)
 rln_configure(tvm_host)
 target_link_libraries(tvm_host PRIVATE relaunch ${CMAKE_DL_LIBS})

@@ -15,7 +15,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const CUDA: Device = Device::cuda(0);
 
-/// Calls a function of tests/standin/standin.h.
+/// Calls a function of tests/support/standin/standin.h.
 macro_rules! control {
     ($name:literal, fn($($type:ty),*) $(-> $result:ty)?, $($argument:expr),*) => {
         // SAFETY: each use has the header's signature.

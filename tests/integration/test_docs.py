@@ -87,7 +87,7 @@ def test_cxx_program_runs(code, build_dir, tmp_path):
 def test_cxx_fragment_compiles(code, tmp_path):
     compiler, source = ("nvcc", "block.cu") if "__global__" in code else ("c++", "block.cc")
     (tmp_path / source).write_text(code)
-    folders = ["include", "tests/standin", "tests/standin/selftest"]
+    folders = ["include", "tests/support/standin", "tests/support/standin/selftest"]
     run(tmp_path, compiler, "-std=c++17", "-c", source, *(f"-I{ROOT / name}" for name in folders))
 
 

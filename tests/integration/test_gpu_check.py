@@ -18,7 +18,7 @@ SMALL_DECODER = ("layers=1", "width=64", "vocabulary=64", "tokens=6", "rounds=1"
 
 def module(name):
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "tests/gpu_check")
+        patch.syspath_prepend(ROOT / "tests/gpu")
         return importlib.import_module(name)
 
 

@@ -22,7 +22,7 @@ LEFT_OUT = ("test_rust*.py", "test_bench.py", "test_docs.py", "test_gpu_check.py
 def files_that_use_cuda() -> list[Path]:
     return [
         file
-        for folder in ("full", "python")
+        for folder in ("integration", "python")
         for file in sorted(ROOT.glob(f"tests/{folder}/**/test_*.py"))
         if USES_CUDA.search(file.read_text(encoding="utf-8")) and not any(map(file.match, LEFT_OUT))
     ]
