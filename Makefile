@@ -57,6 +57,7 @@ test: build
 	$(call with_cargo,$(in_venv) cargo test --manifest-path rust/Cargo.toml)
 
 test-all: test $(call needs,full)
+	$(with_package) python -m pytest tests/released
 	$(with_package) python -m pytest tests/integration
 	$(with_package) python -m pytest tests/install
 
