@@ -31,13 +31,13 @@ from ._core import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import opencl, stream, tvm
-    from ._buckets import Pad
-    from ._compile import compile
-    from ._graph_cache import GraphCache
-    from ._graphed import eager, graphed
-    from ._graphed_observer import GraphWarning
-    from ._kernels import Module, kernel, load_module
-    from ._torch_pool import Pool
+    from ._adapters.torch.pool import Pool
+    from ._graphed.buckets import Pad
+    from ._graphed.decorators import eager, graphed
+    from ._graphed.graph_cache import GraphCache
+    from ._graphed.observer import GraphWarning
+    from ._kernels.compiler import compile
+    from ._kernels.loading import Module, kernel, load_module
     from ._values import DType, Shape
     from .stream import TorchStreamContext, use_stream, use_torch_stream
 
@@ -86,18 +86,18 @@ __all__ = [
 # The module that defines each name that is imported at first use.
 _LAZY = {
     "DType": "_values",
-    "GraphCache": "_graph_cache",
-    "GraphWarning": "_graphed_observer",
-    "Module": "_kernels",
-    "Pad": "_buckets",
-    "Pool": "_torch_pool",
+    "GraphCache": "_graphed.graph_cache",
+    "GraphWarning": "_graphed.observer",
+    "Module": "_kernels.loading",
+    "Pad": "_graphed.buckets",
+    "Pool": "_adapters.torch.pool",
     "Shape": "_values",
     "TorchStreamContext": "stream",
-    "compile": "_compile",
-    "eager": "_graphed",
-    "graphed": "_graphed",
-    "kernel": "_kernels",
-    "load_module": "_kernels",
+    "compile": "_kernels.compiler",
+    "eager": "_graphed.decorators",
+    "graphed": "_graphed.decorators",
+    "kernel": "_kernels.loading",
+    "load_module": "_kernels.loading",
     "opencl": "opencl",
     "stream": "stream",
     "tvm": "tvm",
@@ -110,7 +110,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'relaunch' has no attribute {name!r}")
-        module = __import__(_LAZY[name], globals(), level=1)
+        module = __import__(_LAZY[name], globals(), fromlist=(name,), level=1)
         value = globals()[name] = module if _LAZY[name] == name else getattr(module, name)
         return value
 

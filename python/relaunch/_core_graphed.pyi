@@ -1,4 +1,4 @@
-"""The part of _core that is behind graphed. _frameworks describes Capture."""
+"""The part of _core that is behind graphed. _adapters/protocol.py describes Capture."""
 
 from collections.abc import Callable
 from typing import Any

@@ -6,7 +6,7 @@ import importlib
 from typing import Any, TypeVar
 
 from . import _core
-from ._controls import CacheControls, Stats, limits
+from ._graphed.controls import CacheControls, Stats, limits
 
 __all__ = ["VMCache", "cache", "install", "route_kernels", "stats", "uninstall"]
 

@@ -240,7 +240,7 @@ static int find_framework(const rlnp_call *call, PyObject **out_framework) {
     if (!torch_name && !(torch_name = PyUnicode_InternFromString("torch"))) return -1;
     PyObject *module = PyDict_GetItem(PyImport_GetModuleDict(), torch_name);
     if (!module || module == Py_None) return 0;
-    if (!(torch = rlnp_import("relaunch._torch", "FRAMEWORK"))) return -1;
+    if (!(torch = rlnp_import("relaunch._adapters.torch.adapter", "FRAMEWORK"))) return -1;
   }
   *out_framework = torch;
   return 0;

@@ -13,7 +13,7 @@ typedef enum { CONSTANT, INTEGER, REAL, TEXT, BYTES, KEYWORD, TUPLE, LIST, DICT,
 enum { TENSOR = 16, IDENTITY = (uint8_t)RLNP_IDENTITY_TAG };
 enum { TENSOR_OFF_CPU = 1 << 16, TENSOR_READ_ONLY = 1 << 17, TENSOR_SOURCE_SHIFT = 20 };
 
-/* How a type is keyed, as relaunch._graphed_rules says. */
+/* How a type is keyed, as relaunch._graphed.key_rules says. */
 enum { RULE_TENSOR, RULE_IDENTITY, RULE_VALUE, RULE_FRAMEWORK };
 enum { MAX_RULES = 1024 };
 static PyObject *rules, *make_rule;
@@ -212,7 +212,7 @@ static int add_dict(rlnp_key *key, PyObject *dict, int depth) {
 }
 
 RLNI_COLD static PyObject *new_rule(PyObject *value) {
-  if (!make_rule) make_rule = rlnp_import("relaunch._graphed_rules", "rule_for");
+  if (!make_rule) make_rule = rlnp_import("relaunch._graphed.key_rules", "rule_for");
   if (!make_rule || (!rules && !(rules = PyDict_New()))) return NULL;
   PyObject *type = (PyObject *)Py_TYPE(value);
   PyObject *has_buffer = PyObject_CheckBuffer(value) ? Py_True : Py_False;

@@ -6,8 +6,8 @@ import threading
 import weakref
 from typing import Any
 
-from . import _core
-from ._frameworks import Lane
+from ... import _core
+from ..protocol import Lane
 
 
 class Arena:

@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _core, _native, _prototypes
-from ._kernels import Module
+from .. import _core, _native
+from . import prototypes
+from .loading import Module
 
 
 class _Toolchain(NamedTuple):
@@ -79,7 +80,7 @@ def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> M
             built = Path(scratch, "built.so")
             _run([*compiler, "-shared", str(file), "-o", str(built), *flags, *_linking()], scratch)
             _publish(built, library)
-    return Module(str(library), _prototypes.find(text))
+    return Module(str(library), prototypes.find(text))
 
 
 def _find_compiler(toolchain: _Toolchain) -> list[str]:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import _core
+from .. import _core
 
 
 def _integer(what: str, value: Any) -> int:

@@ -13,13 +13,15 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import _core, _frameworks, _graphed_host
-from ._frameworks import OUTSIDE, TEMPORARY, Capture, Framework, Run
-from ._graphed_breaks import Break, Call
-from ._graphed_results import Arguments, RefusedError, plan_result
-from ._graphed_state import Snapshot
-from ._graphed_tensors import library_of, memory_of
-from ._graphed_trees import TooLargeError, flatten
+from .. import _core
+from .._adapters import protocol
+from .._adapters.lookup import library_of, memory_of
+from .._adapters.protocol import OUTSIDE, TEMPORARY, Capture, Framework, Run
+from . import host_code
+from .breaks import Break, Call
+from .results import Arguments, RefusedError, plan_result
+from .state import Snapshot
+from .trees import TooLargeError, flatten
 
 
 class GraphWarning(UserWarning):
@@ -65,8 +67,8 @@ class Site:
 
     def warn(self, reason: str) -> None:
         frame: types.FrameType | None = sys._getframe()
-        level, package = 1, os.path.dirname(__file__)
-        while frame and os.path.dirname(frame.f_code.co_filename) == package:
+        level, package = 1, os.path.dirname(os.path.dirname(__file__)) + os.sep
+        while frame and frame.f_code.co_filename.startswith(package):
             frame, level = frame.f_back, level + 1
         warnings.warn(f"{self.name}: {reason}", GraphWarning, stacklevel=level)
 
@@ -95,8 +97,8 @@ class Observer:
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
                 capture.argument(memory.begin, memory.end, memory.on_host, name or "key=")
-                _graphed_host.hook_argument(leaf)
-        self._frameworks = _frameworks.loaded()
+                host_code.hook_argument(leaf)
+        self._frameworks = protocol.loaded()
         for each in self._frameworks:
             each.prepare(self._run)
         self._snapshot = Snapshot(self._roots())
@@ -159,7 +161,7 @@ class Observer:
     def __call__(self) -> tuple[Any, object]:
         """The function's value, and the plan that makes the caller's."""
         capture = self._run.capture
-        numpy_api = _graphed_host.hook_loaded_libraries()
+        numpy_api = host_code.hook_loaded_libraries()
         try:
             with contextlib.ExitStack() as watches:
                 for each in self._frameworks:
@@ -189,7 +191,7 @@ class Observer:
             library_of(output).copy(output, value)
 
     def touched(self, what: str | None, target: Any, args: object, kwargs: Any) -> None:
-        _graphed_host.judge(self._run.capture, self._names, what, target, args, kwargs)
+        host_code.judge(self._run.capture, self._names, what, target, args, kwargs)
 
     def run_break(self, name: str, call: Call) -> Any:
         self._check_state()

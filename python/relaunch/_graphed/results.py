@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ._frameworks import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
-from ._graphed_tensors import can_clone, library_of, memory_of, reads_are_seen
-from ._graphed_trees import TooLargeError, flatten
+from .._adapters.lookup import can_clone, library_of, memory_of, reads_are_seen
+from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
+from .trees import TooLargeError, flatten
 
 # Makes a value from the leaves of a call's key.
 Source = Callable[[Sequence[Any]], Any]

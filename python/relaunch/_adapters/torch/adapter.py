@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from . import _core
-from ._frameworks import Framework, Memory, Run
-from ._torch_pool import DevicePool, Pool
-from ._torch_recorder import SUPPORTED, Recorder
-from ._torch_streams import on_current_stream
-from ._torch_watch import NEEDS_AUTOGRAD, Watcher, is_plain, span
+from ... import _core
+from ..protocol import Framework, Memory, Run
+from .pool import DevicePool, Pool
+from .recorder import SUPPORTED, Recorder
+from .streams import on_current_stream
+from .watcher import NEEDS_AUTOGRAD, Watcher, is_plain, span
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 

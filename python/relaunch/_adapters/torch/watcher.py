@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._frameworks import OUTSIDE, Capture
-from ._torch_spy import called_from, spying
+from ..protocol import OUTSIDE, Capture
+from .profile_hook import called_from, spying
 
 
 def _names(text: str) -> frozenset[str]:

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ._graphed_method import GraphedMethod
+from .method import GraphedMethod
 
 MAX_DEPTH = 64
 MAX_NODES = 1 << 16

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from . import _core
-from ._controls import Controls, new_cache
-from ._graphed_observer import Site
+from .. import _core
+from .controls import Controls, new_cache
+from .observer import Site
 
 R = TypeVar("R")
 

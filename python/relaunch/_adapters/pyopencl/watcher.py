@@ -16,8 +16,8 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import MemoryPool, PooledBuffer
 
-from ._frameworks import ARGUMENT, Capture
-from ._graphed_tensors import memory_of
+from ..lookup import memory_of
+from ..protocol import ARGUMENT, Capture
 
 _ABSENT = object()
 _handle_of = cl.MemoryObjectHolder.int_ptr.__get__

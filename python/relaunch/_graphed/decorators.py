@@ -8,19 +8,19 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
-from . import _core
-from ._controls import Controls, new_cache
-from ._graphed_breaks import Call, add_break
-from ._graphed_method import GraphedMethod
-from ._graphed_observer import Site
+from .. import _core
+from .breaks import Call, add_break
+from .controls import Controls, new_cache
+from .method import GraphedMethod
+from .observer import Site
 
 if TYPE_CHECKING:
     from typing import TypedDict
 
     from typing_extensions import Unpack
 
-    from ._staging import Pad, Staging
-    from ._torch_pool import Pool
+    from .._adapters.torch.pool import Pool
+    from .staging import Pad, Staging
 
     class _Options(TypedDict, total=False):
         device: object
@@ -174,7 +174,7 @@ def graphed(
     if key is not None and not callable(key):
         raise TypeError(f"key must be a function of the arguments, not {type(key).__name__}")
     if pool is not None:
-        from ._torch_pool import Pool
+        from .._adapters.torch.pool import Pool
 
         if not isinstance(pool, Pool):
             raise TypeError(f"pool must be a relaunch.Pool, not {type(pool).__name__}")
@@ -202,7 +202,7 @@ def graphed(
         cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict)
         if not (copy or buckets or pad or trim):
             return Graphed(function, cache, device, key, options)
-        from ._staging import Staging
+        from .staging import Staging
 
         staged = _Staged(function, cache, device, key, options)
         staged._staging = Staging(

@@ -11,12 +11,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import _core
-from ._buckets import Buckets, Pad
-from ._frameworks import Framework
-from ._graphed_tensors import library_of
-from ._staging_arguments import Arguments, Place, leaves_of, positions_of
-from ._staging_buffers import Buffers, Layout, Slot
+from .. import _core
+from .._adapters.lookup import library_of
+from .._adapters.protocol import Framework
+from .buckets import Buckets, Pad
+from .staging_arguments import Arguments, Place, leaves_of, positions_of
+from .staging_buffers import Buffers, Layout, Slot
 
 __all__ = ["Pad", "Staging"]
 

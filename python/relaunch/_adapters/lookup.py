@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _core, _frameworks
-from ._frameworks import Framework, Memory
+from .. import _core
+from . import protocol
+from .protocol import Framework, Memory
 
 
 def is_ndarray(value: object) -> bool:
@@ -78,7 +79,7 @@ def _package_of(value: object) -> Any:
 def library_of(value: object) -> Framework:
     if is_ndarray(value):
         return _PLAIN
-    return next((each for each in _frameworks.loaded() if each.owns(type(value))), _PLAIN)
+    return next((each for each in protocol.loaded() if each.owns(type(value))), _PLAIN)
 
 
 def memory_of(value: object) -> Memory | None:

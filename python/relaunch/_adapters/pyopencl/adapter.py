@@ -12,10 +12,10 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import PooledBuffer
 
-from . import _core, _native
-from ._frameworks import Framework, Memory, Run
-from ._opencl_watch import Watcher
-from .opencl import device_of
+from ... import _core, _native
+from ...opencl import device_of
+from ..protocol import Framework, Memory, Run
+from .watcher import Watcher
 
 _devices: dict[int, _core.Device] = {}
 

@@ -12,9 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from ._core import Device, Tensor
+    from .._core import Device, Tensor
 
-_ADAPTERS = {"torch": "relaunch._torch", "pyopencl": "relaunch._opencl"}
+_ADAPTERS = {
+    "torch": "relaunch._adapters.torch.adapter",
+    "pyopencl": "relaunch._adapters.pyopencl.adapter",
+}
 
 # Whose memory a span is, as `Capture.classify` tells it.
 OUTSIDE, ARGUMENT, TEMPORARY, UNUSED = range(4)

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from . import _core
-from ._frameworks import ARGUMENT, Capture, Framework, Run
-from ._graphed_results import Arguments, Source, constant
-from ._graphed_tensors import can_clone, library_of, memory_of
-from ._graphed_trees import MAX_DEPTH, Tree, flatten, split
+from .. import _core
+from .._adapters.lookup import can_clone, library_of, memory_of
+from .._adapters.protocol import ARGUMENT, Capture, Framework, Run
+from .results import Arguments, Source, constant
+from .trees import MAX_DEPTH, Tree, flatten, split
 
 
 class Call(NamedTuple):

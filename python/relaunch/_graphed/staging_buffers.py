@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _core
-from ._buckets import Pad
-from ._graphed_tensors import library_of
-from ._staging_arguments import Place
+from .. import _core
+from .._adapters.lookup import library_of
+from .buckets import Pad
+from .staging_arguments import Place
 
 
 class Layout(NamedTuple):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-_OWN_MODULES = "relaunch._torch"
+_OWN_MODULES = "relaunch._adapters.torch."
 
 
 @contextlib.contextmanager

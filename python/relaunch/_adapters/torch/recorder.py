@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from . import _core
-from ._frameworks import Capture
-from ._torch_pool import Arena, DevicePool
-from ._torch_streams import on_current_stream, on_stream
+from ... import _core
+from ..protocol import Capture
+from .pool import Arena, DevicePool
+from .streams import on_current_stream, on_stream
 
 SUPPORTED = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph_exec")
 

@@ -7,9 +7,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from . import _core
-from ._frameworks import ARGUMENT, OUTSIDE, Capture
-from ._graphed_tensors import memory_of
+from .. import _core
+from .._adapters.lookup import memory_of
+from .._adapters.protocol import ARGUMENT, OUTSIDE, Capture
 
 # These read no element, or else give a new array, which is judged where it is used.
 _HARMLESS = frozenset(

@@ -10,7 +10,7 @@ from _ctypes import CFuncPtr
 from collections.abc import Mapping
 from typing import Any
 
-from . import _core
+from .. import _core
 
 # By the letter that ctypes and NumPy both give a type.
 _C_TYPES = {

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ._graphed_trees import TooLargeError, Tree, flatten
+from .trees import TooLargeError, Tree, flatten
 
 # An argument's name, and for a tensor that is nested in it, its index among the leaves.
 Place = tuple[str, "int | None"]

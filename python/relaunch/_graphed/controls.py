@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import NamedTuple
 
-from . import _core
-from ._graphed_observer import Site
+from .. import _core
+from .observer import Site
 
 
 class Stats(NamedTuple):
@@ -93,6 +93,6 @@ class Controls(CacheControls):
         self._site.shared.clear()
 
     def _repr_html_(self) -> str:
-        from ._graphed_display import as_html
+        from .display import as_html
 
         return as_html(self._site.name, self.stats()._asdict(), self.to_dot())

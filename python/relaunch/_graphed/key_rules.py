@@ -9,8 +9,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from . import _frameworks
-from ._graphed_method import GraphedMethod
+from .._adapters import protocol
+from .method import GraphedMethod
 
 TENSOR, IDENTITY, VALUE, FRAMEWORK = range(4)
 
@@ -20,7 +20,7 @@ Parts = Callable[[Any], object]
 class Rule(NamedTuple):
     kind: int
     parts: Parts | None = None  # gives values that are keyed in their turn
-    framework: _frameworks.Framework | None = None
+    framework: protocol.Framework | None = None
 
 
 def _with_attributes(plain: Parts) -> Parts:
@@ -84,7 +84,7 @@ def _parts_of(cls: type) -> Parts | None:
 
 
 def rule_for(cls: type, has_buffer: bool) -> Rule:
-    for framework in _frameworks.loaded():
+    for framework in protocol.loaded():
         if framework.owns(cls):
             if framework.has_own_keys or framework.is_subclass(cls):
                 return Rule(FRAMEWORK, framework.key, framework)

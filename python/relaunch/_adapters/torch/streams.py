@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import _core
+from ... import _core
 
 _IN_STEP = contextlib.nullcontext()
 

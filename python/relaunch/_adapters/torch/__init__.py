@@ -1,0 +1,1 @@
+"""The adapter for PyTorch. This file imports nothing, so that `Pool` needs no PyTorch."""

@@ -1,0 +1,1 @@
+"""What is behind graphed, eager and GraphCache."""

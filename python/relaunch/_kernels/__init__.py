@@ -1,0 +1,1 @@
+"""Turns shared libraries, C functions and source text into kernels."""
