@@ -89,7 +89,7 @@ def _named_cuda_device(stream: Any) -> Device | None:
 
 
 def _current_cuda_device() -> Device:
-    return to_device("cuda", _ambient_device().index)  # which is cpu:0 without a context
+    return to_device("cuda", _ambient_device().index)  # The index is 0 if there is no context.
 
 
 class _Entries(threading.local):
@@ -162,7 +162,7 @@ class TorchStreamContext:
 
     def _restore(self, streams: list[Any]) -> None:
         for stream in streams:
-            self._cuda.set_stream(stream)  # which also makes its device current
+            self._cuda.set_stream(stream)  # This also makes its device current.
 
 
 def use_torch_stream(context: Any = None) -> TorchStreamContext:

@@ -1,57 +1,53 @@
-"""What `graphed` asks of an array library whose own operations it captures.
-
-An adapter is a module with a `FRAMEWORK`. It is imported only after its library has been.
-"""
+"""What `graphed` asks of an array library, and what it gives the library's adapter in return."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
-import sys
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from .._core import Device, Tensor
+    from .torch.pool import Pool
 
-_ADAPTERS = {
-    "torch": "relaunch._adapters.torch.adapter",
-    "pyopencl": "relaunch._adapters.pyopencl.adapter",
-}
+T = TypeVar("T")
 
-# Whose memory a span is, as `Capture.classify` tells it.
+# The answers of `Capture.classify`. Memory is from outside the call, or is an argument's, or the
+# run has made it. UNUSED is memory that the run has made, and that no kernel has used yet.
 OUTSIDE, ARGUMENT, TEMPORARY, UNUSED = range(4)
 
 
 class Memory(NamedTuple):
-    """The bytes that a tensor can reach. Addresses off the host are only compared."""
+    """The bytes that a tensor can reach. Addresses on a device are compared, and never read."""
 
     begin: int
     end: int
     on_host: bool
-    layout: object  # equal for tensors of one device, shape and dtype
+    layout: object  # It is equal for tensors of the same device, shape and dtype.
 
 
 class Recorder(Protocol):
-    """Begins and ends the driver's capture in our place, once for each stretch between breaks."""
+    """Begins and ends the driver's capture in our place, once for each segment between breaks."""
 
     def begin(self, stream: int, /) -> None: ...
 
     def end(self, keep: bool, /) -> tuple[int, int, Callable[[], bool] | None] | None:
-        """The driver's graph and executable, whose owner the capture must hold, and a relay.
+        """Gives the driver's graph, its executable and the framework's launch, if `keep` is true.
 
-        A relay launches the graph in our place, until it returns True. None if nothing is kept.
+        The capture must hold the owner of the first two. The framework's launch is optional. It is
+        called in place of our own launch, until it returns True.
         """
 
 
-class Lane(Protocol):
-    """`_core.Lane(device)`: graphs in one lane never overlap, and count its `bytes` once."""
+class ReplayOrder(Protocol):
+    """Makes the graphs that share scratch memory replay one at a time. It is a `_core.Lane`."""
 
-    bytes: int
+    bytes: int  # The size of the shared memory, which is counted once for all of those graphs.
 
 
 class Capture(Protocol):
-    """The library's side of one watched or recorded run. Once that ends, using it is an error."""
+    """The library's side of one watched or recorded run. Using it after the run is an error."""
 
     @property
     def device(self) -> Device: ...
@@ -68,70 +64,116 @@ class Capture(Protocol):
     @property
     def refused(self) -> bool: ...
     def refuse(self, reason: str, lasting: bool = False, /) -> None:
-        """The key runs eagerly, and is tried again unless `lasting`. The first reason is kept."""
+        """Makes the key run eagerly, for good if `lasting`. Only the first reason is kept."""
 
     def launch(self, name: str, /) -> None:
-        """Starts a line in the trace, which is compared with the warm-up's and by check mode."""
+        """Adds a launch to the trace, which is compared with the warm-up's, and by check mode."""
 
     def use(self, position: int, begin: int, end: int, on_host: bool, owner: object, /) -> int:
-        """Adds memory to that line, and keeps `owner` (or None) unless it is an argument's."""
+        """Adds memory to the last launch, and keeps `owner` alive unless it is an argument's."""
 
     def scalar(self, position: int, value: int | float | str, /) -> None: ...
     def new(self, begin: int, end: int, on_host: bool, blank: bool, counted: bool, /) -> None:
-        """Memory that the run has just made; `blank` if uninitialized, `counted` if a lane's."""
+        """Reports memory that the run has just made.
+
+        It is `blank` if it is uninitialized, and `counted` if its size is already accounted for.
+        """
 
     def classify(self, begin: int, end: int, /) -> int: ...
     def hold(self, owner: object, size: int = 0, /) -> None:
-        """Keeps `owner` as long as the graph, which counts `size` more bytes."""
+        """Keeps `owner` alive as long as the graph, and adds `size` to the graph's bytes."""
 
     def ignore_warm_up(self) -> None:
-        """For a function that is known to launch other work when it is being captured."""
+        """Skips the comparison with the warm-up, which is known to have launched other work."""
 
-    # These four are for before the run.
+    # These four may be called only before the run begins.
     def argument(self, begin: int, end: int, on_host: bool, name: str, /) -> None: ...
     def use_own_stream(self) -> None: ...
     def record_with(self, recorder: Recorder, /) -> None: ...
-    def join_lane(self, lane: Lane, /) -> None: ...
+    def join_lane(self, order: ReplayOrder, /) -> None: ...
 
 
-class Run(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of a graphed function that its runs need to know."""
+
+    outputs: Literal["copy", "reuse"]
+    max_bytes: int | None
+    pool: Pool | None = None
+    generators: tuple[Any, ...] = ()
+    # Whether the call that captures must also leave its values in the graph's own results.
+    fills_outputs: bool = False
+
+
+class Notes:
+    """At most one object of each class, so that every module has typed notes of its own."""
+
+    __slots__ = ("_by_class",)
+
+    def __init__(self, storage: dict[type, Any] | None = None) -> None:
+        self._by_class = {} if storage is None else storage
+
+    def find(self, cls: type[T]) -> T | None:
+        return self._by_class.get(cls)
+
+    def of(self, cls: type[T]) -> T:
+        """The object of this class, which is made with its defaults if there is none yet."""
+        return self.find(cls) or self._by_class.setdefault(cls, cls())
+
+    def put(self, note: object) -> None:
+        self._by_class[type(note)] = note
+
+    def clear(self) -> None:
+        self._by_class.clear()
+
+
+@dataclasses.dataclass
+class Run:
+    """One watched or recorded run of a graphed function."""
+
     capture: Capture
-    options: Mapping[str, Any]  # graphed's `outputs`, `max_bytes`, `pool` and `generators`
-    shared: dict[str, Any]  # by all runs of the function, until it is cleared
-    last_notes: Mapping[str, Any]  # of this key's warm-up or last capture; else empty
-    # Lives as long as the graph. If it has "after_replay", each replay gives that the key's leaves.
-    notes: dict[str, Any]
-    values: Sequence[Any]  # the arguments that a framework owns
+    options: Options
+    shared: Notes  # All runs of the function share these, until it is cleared.
+    last_notes: Notes  # These are from the key's warm-up or its last capture, if it had one.
+    notes: Notes  # These live as long as the graph.
+    values: Sequence[Any]  # The arguments that belong to the adapter that entered the call.
+    # An adapter may set this. Each replay then calls it with the leaves of the call's key.
+    after_replay: Callable[[Sequence[Any]], None] | None = None
 
 
-class Framework:
-    """The defaults are those of a library that needs nothing done."""
+class Adapter(Protocol):
+    """Everything that is particular to one array library.
 
-    is_adapter = True
-    # True: `key` describes its objects. False: they are read through DLPack.
-    has_own_keys = False
-    # Attributes of its objects that a function may change, since the adapter keeps them right.
+    An adapter inherits from this class. The defaults suit a library that needs nothing done.
+    """
+
+    # Whether the library launches work of its own, so that calls go through `enter` and `call`.
+    launches_work: bool = False
+    # Whether `key` describes the library's objects. If not, they are read through DLPack.
+    has_own_keys: bool = False
+    # Whether a watched run notices host code that reads the library's tensors.
+    shows_host_reads: bool = True
+    # Attributes of its objects that a function may change, because the adapter keeps them right.
     bookkeeping: tuple[str, ...] = ()
 
-    def owns(self, cls: type) -> bool:
-        raise NotImplementedError
+    def owns(self, cls: type) -> bool: ...
 
     def is_subclass(self, cls: type) -> bool:
-        """Whether its objects may behave in their own way. Then `key` describes them too."""
+        """Whether objects of `cls` may behave in their own way, so that `key` must see them."""
         return False
 
     def key(self, value: Any) -> tuple[object, ...]:
-        """All that launches can depend on, as plain values."""
-        raise NotImplementedError
+        """Everything about `value` that launches can depend on, as plain values."""
+        raise TypeError(f"a {type(value).__name__} has no key of its own")
 
     def enter(
         self, device: Device | None, values: list[Any]
     ) -> tuple[Device, int, object] | str | None:
-        """Comes before every call, hits too, that has arguments with keys of ours, or is on CUDA.
+        """Comes before each call, even a hit, that is on CUDA or has arguments of this library.
 
-        `values` are the arguments that we own, and `device` is None if nothing has named one. Gives
-        the call's device, the stream to make current for it and a value to add to its key; or the
-        reason to run it eagerly; or None to stay out of it.
+        `values` are those arguments, and `device` is None if nothing has named one. The result is
+        the call's device, the stream to make current for it, and a value to add to its key. A
+        string is the reason to run the call eagerly, and None leaves the call alone.
         """
         return None
 
@@ -142,47 +184,39 @@ class Framework:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        """Runs the function, or a graph break, of a call that we entered, on the current stream."""
+        """Runs the function, or one of its graph breaks, on the current stream."""
         return function(*args, **kwargs)
 
     def prepare(self, run: Run) -> None:
         """Comes before every watched or recorded run, on any device."""
+        return None
 
     def watch(self, run: Run) -> contextlib.AbstractContextManager[object]:
         """Surrounds the function in that run, inside the driver's capture and outside `call`."""
         return contextlib.nullcontext()
 
     def memory(self, value: Any) -> Memory | None:
-        """None for an object of ours that is not a tensor."""
-        raise NotImplementedError
+        """Where a tensor is. It gives None for an object of the library that is no tensor."""
+
+    def can_clone(self, tensor: Any) -> bool:
+        return True
 
     def clone(self, tensor: Any) -> Any:
         """A new tensor with the same values, copied in the order of the current stream."""
-        raise NotImplementedError
 
-    def copy(self, to: Any, source: Any) -> None:
-        raise NotImplementedError
+    def copy(self, to: Any, source: Any) -> None: ...
 
     def can_adopt(self, like: Any) -> bool:
         return False
 
     def adopt(self, tensor: Tensor, like: Any) -> Any:
-        """An object of the type of `like` over the same memory, which it keeps alive."""
-        raise NotImplementedError
+        """An object of the type of `like` over the memory of `tensor`, which it keeps alive."""
+        raise TypeError(f"a {type(like).__name__} cannot be made from a tensor")
 
-    def is_written(self, shared: Mapping[str, Any], tensor: Any) -> bool:
+    def is_written(self, shared: Notes, tensor: Any) -> bool:
         """Whether a run was seen to write to this memory, other than through an argument."""
         return False
 
     def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
-        """A function that makes `view` of any tensor laid out as `base`. It keeps neither."""
+        """A function that makes `view` of any tensor laid out as `base`. It keeps neither alive."""
         return None
-
-
-def loaded() -> list[Framework]:
-    """The adapters of the libraries that the process has imported."""
-    return [
-        importlib.import_module(adapter).FRAMEWORK
-        for library, adapter in _ADAPTERS.items()
-        if sys.modules.get(library) is not None
-    ]

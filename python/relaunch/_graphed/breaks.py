@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._adapters.lookup import can_clone, library_of, memory_of
-from .._adapters.protocol import ARGUMENT, Capture, Framework, Run
+from .._adapters.lookup import adapter_of, can_clone, memory_of
+from .._adapters.protocol import ARGUMENT, Adapter, Capture, Run
 from .results import Arguments, Source, constant
 from .trees import MAX_DEPTH, Tree, flatten, split
 
@@ -24,7 +25,7 @@ def add_break(name: str, function: Callable[[], object]) -> None:
 
 
 def _source(capture: Capture, arguments: Arguments, value: object, depth: int) -> Source | None:
-    """Finds `value` again in a later call; None if it has no part of an argument, and can stay."""
+    """How a later call finds `value` again, or None if no part of it comes from an argument."""
     if value in arguments:
         return operator.itemgetter(arguments.places[id(value)])
     if parts := split(value) if depth < MAX_DEPTH else None:
@@ -68,7 +69,7 @@ class Outputs:
         (leaves, self._form, self._build), places = _flatten(result, call)
         self.name = name
         self.bytes = 0
-        self.unfixed: str | None = None  # the type of a result that can have no buffer
+        self.unfixed: str | None = None  # This names the type of a result that can have no buffer.
         # Each is None, the place of an operand that is returned as it is, or a buffer.
         self._slots = [self._slot_for(leaf, places) for leaf in leaves]
 
@@ -80,7 +81,7 @@ class Outputs:
             self.unfixed = type(leaf).__name__
             return None
         self.bytes += memory.end - memory.begin
-        return library_of(leaf).clone(leaf)
+        return adapter_of(leaf).clone(leaf)
 
     def store(self, result: object, call: Call) -> None:
         (leaves, form, _), _ = _flatten(result, call)
@@ -98,7 +99,7 @@ class Outputs:
                     f"its result's device, shape and dtype were {was_laid}",
                     str(now_laid or f"it is a {type(leaf).__name__}"),
                 )
-            library_of(slot).copy(slot, leaf)
+            adapter_of(slot).copy(slot, leaf)
 
     def _changed(self, was: str, now: str) -> ValueError:
         return ValueError(f"the graph break '{self.name}' must keep its shape: {was}, now {now}")
@@ -111,24 +112,30 @@ class Outputs:
         return self._build(self._value(slot, call) for slot in self._slots)
 
 
-class Break:
-    """What the graph calls. After `record`, it holds nothing of the call's arguments."""
+@dataclasses.dataclass
+class _BreakNotes:
+    # One item for each break that the run has passed, in order.
+    outputs: list[Outputs | None] = dataclasses.field(default_factory=list)
 
-    def __init__(self, name: str, framework: Framework | None, run: Run) -> None:
+
+class Break:
+    """What a replay calls between two segments. It keeps none of the call's arguments alive."""
+
+    def __init__(self, name: str, adapter: Adapter | None, run: Run) -> None:
         self._name = name
-        self._framework = framework
+        self._adapter = adapter
         self._device = run.capture.device
         self._first: Callable[[], None] | None = None
         self._source: Source | None = None
-        known: list[Outputs | None] = run.last_notes.get("breaks", [])
-        index = len(run.notes.setdefault("breaks", []))
+        known = run.last_notes.of(_BreakNotes).outputs
+        index = len(run.notes.of(_BreakNotes).outputs)
         found = known[index] if index < len(known) else None
         self._outputs = found if found and found.name == name else None
 
     def _run(self, call: Call) -> Any:
         return (
-            self._framework.call(self._device, *call)
-            if self._framework
+            self._adapter.call(self._device, *call)
+            if self._adapter
             else call.function(*call.args, **call.kwargs)
         )
 
@@ -161,7 +168,7 @@ class Break:
         finally:
             self._first = None
         outputs = self._outputs
-        run.notes["breaks"].append(outputs)
+        run.notes.of(_BreakNotes).outputs.append(outputs)
         if not capture.running:
             _describe(capture, call)
         if outputs and outputs.unfixed:

@@ -6,25 +6,25 @@ import operator
 from typing import NamedTuple
 
 from .. import _core
-from .observer import Site
+from .observer import WrappedFunction
 
 
 class Stats(NamedTuple):
-    calls: int  # replays + captures + eager
+    calls: int  # This is the sum of replays, captures and eager.
     replays: int
     captures: int
     eager: int
     evictions: int
-    failures: int  # captures that failed or were refused
+    failures: int  # These are the captures that failed or were refused.
     graphs: int
     bytes: int
-    checks: int  # each is also a replay
+    checks: int  # Each of these also counts as a replay.
     mismatches: int
     sealed: bool
 
 
 def _count(name: str, value: int | None, least: int, most: int) -> int:
-    """0, the library's default, for None."""
+    """Checks an option's range. None becomes 0, which asks the library for its default."""
     if value is None:
         return 0
     if not hasattr(value, "__index__"):
@@ -55,7 +55,7 @@ def new_cache(
 
 
 class CacheControls:
-    """Any thread may call these, and all but `clear` are legal during capture."""
+    """Any thread may call these methods, and all but `clear` may be called during a capture."""
 
     _cache: _core.Cache
 
@@ -85,14 +85,14 @@ class CacheControls:
 
 
 class Controls(CacheControls):
-    _site: Site
+    _wrapped: WrappedFunction
 
     def clear(self) -> None:
         """Waits for replays under way, and destroys every graph. The seal stays."""
         super().clear()
-        self._site.shared.clear()
+        self._wrapped.shared.clear()
 
     def _repr_html_(self) -> str:
         from .display import as_html
 
-        return as_html(self._site.name, self.stats()._asdict(), self.to_dot())
+        return as_html(self._wrapped.name, self.stats()._asdict(), self.to_dot())

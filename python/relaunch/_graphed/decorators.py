@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from .. import _core
+from .._adapters.protocol import Options
 from .breaks import Call, add_break
 from .controls import Controls, new_cache
 from .method import GraphedMethod
-from .observer import Site
+from .observer import WrappedFunction
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -47,13 +48,13 @@ def _name_of(function: object) -> str:
 
 
 def _module_of(function: object) -> Any:
-    """The PyTorch module that `function` is, or is a method of; else None."""
+    """The PyTorch module that `function` is, or is a method of, if there is one."""
     owner = function.__self__ if inspect.ismethod(function) else function
     return owner if isinstance(owner, getattr(sys.modules.get("torch.nn"), "Module", ())) else None
 
 
 def _signed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """What names the parameters: a PyTorch module is called with those of its `forward`."""
+    """The function whose signature names the parameters. For a PyTorch module it is `forward`."""
     return getattr(function, "forward", function) if _module_of(function) is function else function
 
 
@@ -66,7 +67,10 @@ def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
 
 
 class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
-    """A function under `graphed`. Threads may share it; inside a capture it runs into that one."""
+    """A function under `graphed`.
+
+    Threads may share it. When it is called during a capture, its launches join that capture.
+    """
 
     __wrapped__: Callable[P, R]
     __qualname__: str
@@ -77,14 +81,14 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         cache: _core.Cache,
         device: object,
         key: Callable[..., object] | None,
-        options: Mapping[str, Any],
+        options: Options,
     ) -> None:
         names = _positional_names(function)
         functools.update_wrapper(self, function, updated=())
         self._cache = cache
-        self._site = Site(_name_of(function), function, names, cache, options)
+        self._wrapped = WrappedFunction(_name_of(function), function, names, cache, options)
         super().__init__(
-            cache, function, self._site, names, key, device, False, _module_of(function)
+            cache, function, self._wrapped, names, key, device, False, _module_of(function)
         )
 
     if TYPE_CHECKING:
@@ -92,27 +96,27 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def precapture(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """One real call, which also leaves these arguments captured."""
+        """Makes one real call, and leaves a graph for these arguments."""
         result: R = self._precapture(*args, **kwargs)
         return result
 
     def bucket_for(self, /, **sizes: int) -> Any:
         """The padded size that a call of these sizes would get."""
-        raise ValueError(f"{self._site.name} has no buckets")
+        raise ValueError(f"{self._wrapped.name} has no buckets")
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else GraphedMethod(self, instance)
 
     def __reduce__(self) -> str:
-        # As a function is: by name, and a copy is the same object.
-        return getattr(self, "__qualname__", self._site.name)
+        # Like a function, it is pickled by name, and a copy of it is the same object.
+        return getattr(self, "__qualname__", self._wrapped.name)
 
     def __repr__(self) -> str:
-        return f"<graphed {self._site.name}>"
+        return f"<graphed {self._wrapped.name}>"
 
 
 class _Staged(Graphed[P, R]):
-    """One whose arguments go through buffers of its own."""
+    """A graphed function that copies its arguments into buffers of its own."""
 
     _staging: Staging
 
@@ -188,13 +192,7 @@ def graphed(
             raise TypeError(
                 f"generators takes torch.Generator objects, not {type(generator).__name__}"
             )
-    options = {
-        "outputs": outputs,
-        "max_bytes": max_bytes,
-        "pool": pool,
-        "generators": generators,
-        "fills_outputs": False,
-    }
+    options = Options(outputs, max_bytes, pool, generators)
 
     def decorate(function: Callable[P, R]) -> Graphed[P, R]:
         if not callable(function):
@@ -212,7 +210,7 @@ def graphed(
             pad=pad,
             trim=trim,
             reserve=cache.reserve,
-            shared=staged._site.shared,
+            shared=staged._wrapped.shared,
         )
         return staged
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .. import _core
+from .._adapters.protocol import Options
 from .controls import Controls, new_cache
-from .observer import Site
+from .observer import WrappedFunction
 
 R = TypeVar("R")
 
@@ -40,17 +41,11 @@ class GraphCache(Controls):
     ) -> None:
         self._device = device
         self._cache = new_cache("GraphCache", max_graphs, max_bytes, check, strict)
-        options = {
-            "outputs": "reuse",
-            "max_bytes": max_bytes,
-            "pool": None,
-            "generators": (),
-            "fills_outputs": True,
-        }
+        options = Options("reuse", max_bytes, fills_outputs=True)
         names = ("func", "index", "shape")
-        self._site = Site("GraphCache", _apply, names, self._cache, options)
+        self._wrapped = WrappedFunction("GraphCache", _apply, names, self._cache, options)
         self._dispatch = _core.Dispatcher(
-            self._cache, _apply, self._site, names, None, device, True
+            self._cache, _apply, self._wrapped, names, None, device, True
         )
 
     def run_or_capture(
@@ -63,7 +58,7 @@ class GraphCache(Controls):
         """Has the effect of `func(*args)`, with a graph for each index, shape and arguments.
 
         The first call is a `precapture`. Every call returns the graph's own tensors, which the next
-        one overwrites. Inside a capture it runs into that one.
+        one overwrites. During a capture, its launches join that capture.
         """
         result: R = self._dispatch(func, _index(index), _sizes(shape), *args)
         return result
@@ -75,14 +70,14 @@ class GraphCache(Controls):
         index: int,
         shape: Iterable[int] | None = None,
     ) -> R:
-        """The same, and captures even if the cache is sealed or full."""
+        """Like `run_or_capture`, but it captures even if the cache is sealed or full."""
         result: R = self._dispatch._precapture(func, _index(index), _sizes(shape), *args)
         return result
 
     def get_cached_alloc(self, func: Callable[[], R], index: int) -> R:
         """Calls `func()` once for each index and device; the cache keeps the result until it ends.
 
-        Legal during capture.
+        It may be called during a capture.
         """
         result: R = self._cache.allocation(func, _index(index), self._device)
         return result

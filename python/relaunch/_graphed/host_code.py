@@ -1,4 +1,4 @@
-"""Which calls are host code, when they are given an array."""
+"""Decides whether a call that was given an array is host code, which a replay would skip."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _HARMLESS = frozenset(
     """.split()  # noqa: SIM905
 )
 
-# Conversions, which unlike methods are never NumPy passing a scalar through an array.
+# NumPy calls methods on arrays that it has made to hold one scalar, but never these conversions.
 _READS = frozenset({"bool()", "float()", "indexing", "int()"})
 _BUFFERS = (
     ("array", "array"),
@@ -46,7 +46,7 @@ def _hook(cls: object, *, calls: bool, methods: bool = False) -> None:
 
 
 def hook_argument(value: object) -> None:
-    """For a subclass of NumPy's array, or one of Python's own buffers."""
+    """Hooks an argument's type, if it is a subclass of NumPy's array or a buffer of Python's."""
     for module, name in (("numpy", "ndarray"), *_BUFFERS):
         base = getattr(sys.modules.get(module), name, None)
         if isinstance(base, type) and isinstance(value, base):
@@ -56,7 +56,7 @@ def hook_argument(value: object) -> None:
 
 
 def hook_loaded_libraries() -> object:
-    """Gives NumPy's C interface, or None."""
+    """Hooks the libraries that are imported by now. Gives NumPy's C interface, if it is one."""
     _hook(getattr(sys.modules.get("tvm_ffi"), "Function", None), calls=True)
     _hook(getattr(sys.modules.get("numba.core.registry"), "CPUDispatcher", None), calls=True)
     numpy: Any = sys.modules.get("numpy")
@@ -119,7 +119,10 @@ def judge(
 
 
 def _matters(capture: Capture, kind: int, what: str, array: object) -> bool:
-    """For memory that is no argument's. A warm-up may be filling a table that it has made."""
+    """Whether host code on memory that is no argument's refuses the run.
+
+    Memory that a warm-up has made does not, since it may be a table that is filled only once.
+    """
     is_scalar = getattr(array, "ndim", 1) == 0 and getattr(array, "base", None) is None
     judged = capture.recording and capture.device.type == "cpu"
     return kind == OUTSIDE or (judged and (what in _READS or not is_scalar))

@@ -1,4 +1,4 @@
-"""How the values of each type go into a key. The C side asks once for a type, and remembers."""
+"""How the values of each type go into a key. The extension asks once for each type."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._adapters import protocol
+from .._adapters import lookup
+from .._adapters.protocol import Adapter
 from .method import GraphedMethod
 
 TENSOR, IDENTITY, VALUE, FRAMEWORK = range(4)
@@ -19,12 +20,12 @@ Parts = Callable[[Any], object]
 
 class Rule(NamedTuple):
     kind: int
-    parts: Parts | None = None  # gives values that are keyed in their turn
-    framework: protocol.Framework | None = None
+    parts: Parts | None = None  # It gives the values that stand for this one in the key.
+    adapter: Adapter | None = None
 
 
 def _with_attributes(plain: Parts) -> Parts:
-    """What a subclass adds is part of the value."""
+    """Adds the attributes of a subclass's instance, since they are part of its value."""
     return lambda value: (plain(value), getattr(value, "__dict__", None) or None)
 
 
@@ -84,11 +85,11 @@ def _parts_of(cls: type) -> Parts | None:
 
 
 def rule_for(cls: type, has_buffer: bool) -> Rule:
-    for framework in protocol.loaded():
-        if framework.owns(cls):
-            if framework.has_own_keys or framework.is_subclass(cls):
-                return Rule(FRAMEWORK, framework.key, framework)
-            return Rule(TENSOR, None, framework)
+    for adapter in lookup.loaded():
+        if adapter.launches_work and adapter.owns(cls):
+            if adapter.has_own_keys or adapter.is_subclass(cls):
+                return Rule(FRAMEWORK, adapter.key, adapter)
+            return Rule(TENSOR, None, adapter)
     if issubclass(cls, enum.Enum):
         return Rule(IDENTITY)
     if _is_named(cls, "torch.nn", "Module"):

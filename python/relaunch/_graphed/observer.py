@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import os
@@ -10,13 +11,13 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _core
-from .._adapters import protocol
-from .._adapters.lookup import library_of, memory_of
-from .._adapters.protocol import OUTSIDE, TEMPORARY, Capture, Framework, Run
+from .._adapters import lookup
+from .._adapters.lookup import adapter_of, memory_of
+from .._adapters.protocol import OUTSIDE, TEMPORARY, Adapter, Capture, Notes, Options, Run
 from . import host_code
 from .breaks import Break, Call
 from .results import Arguments, RefusedError, plan_result
@@ -30,8 +31,16 @@ class GraphWarning(UserWarning):
     __module__ = "relaunch"
 
 
-class Site:
-    """What the runs of one graphed function share. The C side calls it to begin each."""
+@dataclasses.dataclass
+class _ObserverNotes:
+    # The attributes and items that the run changed.
+    changed: set[tuple[int, object]] = dataclasses.field(default_factory=set)
+    # A warm-up's new results, if `fill_outputs` will need their values.
+    temporaries: list[Any] = dataclasses.field(default_factory=list)
+
+
+class WrappedFunction:
+    """What the runs of one graphed function share. The extension calls it to begin each run."""
 
     def __init__(
         self,
@@ -39,30 +48,30 @@ class Site:
         function: Callable[..., Any],
         names: Sequence[str],
         cache: _core.Cache,
-        options: Mapping[str, Any],
+        options: Options,
     ) -> None:
         self.name, self.function, self.names, self.options = name, function, names, options
-        self.shared: dict[str, Any] = {}
+        self.shared = Notes()
         self._cache = cache
-        self._mortals: dict[int, weakref.ref[Any]] = {}
+        self._weak_references: dict[int, weakref.ref[Any]] = {}
 
     def __call__(self, *details: Any) -> Observer:
         return Observer(self, *details)
 
     def forget_with(self, value: object) -> bool:
-        """Has the keys that name `value` go when it does; false if its end cannot be known."""
-        if id(value) not in self._mortals:
-            on_death = functools.partial(Site._forget, weakref.ref(self), id(value))
+        """Forgets the keys that name `value` when it dies. False if it has no weak references."""
+        if id(value) not in self._weak_references:
+            on_death = functools.partial(WrappedFunction._forget, weakref.ref(self), id(value))
             try:
-                self._mortals[id(value)] = weakref.ref(value, on_death)
+                self._weak_references[id(value)] = weakref.ref(value, on_death)
             except TypeError:
                 return False
         return True
 
     @staticmethod
-    def _forget(site: weakref.ref[Site], identity: int, _: object) -> None:
-        if self := site():
-            del self._mortals[identity]
+    def _forget(wrapped: weakref.ref[WrappedFunction], identity: int, _: object) -> None:
+        if self := wrapped():
+            del self._weak_references[identity]
             self._cache.forget(identity)
 
     def warn(self, reason: str) -> None:
@@ -74,39 +83,43 @@ class Site:
 
 
 class Observer:
+    """Watches one warm-up or recording, and refuses it if a replay would get something wrong."""
+
     def __init__(
         self,
-        site: Site,
+        wrapped: WrappedFunction,
         capture: Capture,
-        framework: Framework | None,
+        adapter: Adapter | None,
         values: list[Any] | None,
         given: tuple[tuple[Any, ...], dict[str, Any]],
         leaves: list[tuple[Any, str, bool]],
-        last_notes: dict[str, Any] | None,
-        notes: dict[str, Any],
+        last_notes: dict[type, Any] | None,
+        notes: dict[type, Any],
     ) -> None:
-        self._site, self._framework = site, framework
-        self._call = Call(site.function, *given)
-        self._run = Run(capture, site.options, site.shared, last_notes or {}, notes, values or ())
+        self._wrapped, self._adapter = wrapped, adapter
+        self._call = Call(wrapped.function, *given)
+        self._run = Run(
+            capture, wrapped.options, wrapped.shared, Notes(last_notes), Notes(notes), values or ()
+        )
         self._arguments = Arguments([leaf for leaf, _, _ in leaves])
         self._names = {id(leaf): name for leaf, name, _ in leaves if name}
         self._temporaries: list[Any] = []
         for place, (leaf, name, by_identity) in enumerate(leaves):
-            if by_identity and not site.forget_with(leaf):
+            if by_identity and not wrapped.forget_with(leaf):
                 capture.hold(leaf)
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
                 capture.argument(memory.begin, memory.end, memory.on_host, name or "key=")
                 host_code.hook_argument(leaf)
-        self._frameworks = protocol.loaded()
-        for each in self._frameworks:
+        self._adapters = lookup.loaded()
+        for each in self._adapters:
             each.prepare(self._run)
         self._snapshot = Snapshot(self._roots())
         if capture.recording and capture.device.type == "cuda":
             self._hold_reachable_tensors()
 
     def _hold_reachable_tensors(self) -> None:
-        """A launcher such as Triton's takes a tensor's address unseen."""
+        """A launcher such as Triton's takes a tensor's address without telling us."""
         capture, held = self._run.capture, []
         for tensor in self._snapshot.tensors:
             memory = memory_of(tensor)
@@ -117,7 +130,7 @@ class Observer:
 
     def _roots(self) -> list[tuple[str, object]]:
         function, args, kwargs = self._call
-        names = self._site.names
+        names = self._wrapped.names
         roots = [
             (names[place] if place < len(names) else f"args[{place - len(names)}]", value)
             for place, value in enumerate(args)
@@ -127,8 +140,8 @@ class Observer:
 
     def _call_function(self) -> Any:
         function, args, kwargs = self._call
-        if self._framework:
-            return self._framework.call(self._run.capture.device, function, args, kwargs)
+        if self._adapter:
+            return self._adapter.call(self._run.capture.device, function, args, kwargs)
         return function(*args, **kwargs)
 
     def _check_state(self, *, in_break: bool = False) -> None:
@@ -141,14 +154,12 @@ class Observer:
             capture.refuse(change)
 
     def _take_back_stored_tensors(self) -> None:
-        """A recording that stored tensors will never run, so the next run must not read them.
+        """Undoes the stores of tensors by a recording that will never run to fill them.
 
-        Other changes stay: they may be another thread's.
+        Other changes stay, because another thread may have made them.
         """
-        classify, changed_before = (
-            self._run.capture.classify,
-            self._run.last_notes.get("changed", ()),
-        )
+        classify = self._run.capture.classify
+        changed_before = self._run.last_notes.of(_ObserverNotes).changed
         for change in reversed(self._snapshot.changes):
             with contextlib.suppress(TooLargeError, LookupError, AttributeError):
                 stored = filter(None, map(memory_of, flatten(change.new, lambda _: False).leaves))
@@ -159,17 +170,17 @@ class Observer:
                     change.undo()
 
     def __call__(self) -> tuple[Any, object]:
-        """The function's value, and the plan that makes the caller's."""
-        capture = self._run.capture
+        """Runs the function. Gives its value, and the plan by which a replay makes that value."""
+        capture, notes = self._run.capture, self._run.notes.of(_ObserverNotes)
         numpy_api = host_code.hook_loaded_libraries()
         try:
             with contextlib.ExitStack() as watches:
-                for each in self._frameworks:
+                for each in self._adapters:
                     watches.enter_context(each.watch(self._run))
                 value = _core._call_hooked(self._call_function, numpy_api)
         finally:
             self._check_state()
-            self._run.notes["changed"] = {change.place for change in self._snapshot.changes}
+            notes.changed = {change.place for change in self._snapshot.changes}
             if not capture.running:
                 self._take_back_stored_tensors()
         if capture.refused:
@@ -180,21 +191,21 @@ class Observer:
             capture.refuse(str(refusal))
             return value, None
         self._temporaries = result.temporaries
-        if self._site.options["fills_outputs"] and not capture.recording:
-            self._run.notes["temporaries"] = result.temporaries
+        if self._wrapped.options.fills_outputs and not capture.recording:
+            notes.temporaries = result.temporaries
         return value, result.plan if capture.recording or result.copies_outside else None
 
     def fill_outputs(self) -> None:
         """Gives a recording that has not run the values that the warm-up has just made."""
-        computed = self._run.last_notes["temporaries"]
+        computed = self._run.last_notes.of(_ObserverNotes).temporaries
         for output, value in zip(self._temporaries, computed, strict=False):
-            library_of(output).copy(output, value)
+            adapter_of(output).copy(output, value)
 
     def touched(self, what: str | None, target: Any, args: object, kwargs: Any) -> None:
         host_code.judge(self._run.capture, self._names, what, target, args, kwargs)
 
     def run_break(self, name: str, call: Call) -> Any:
         self._check_state()
-        result = Break(name, self._framework, self._run).record(self._run, self._arguments, call)
+        result = Break(name, self._adapter, self._run).record(self._run, self._arguments, call)
         self._check_state(in_break=True)
         return result

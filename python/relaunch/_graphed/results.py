@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._adapters.lookup import can_clone, library_of, memory_of, reads_are_seen
+from .._adapters.lookup import adapter_of, can_clone, memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
 from .trees import TooLargeError, flatten
 
-# Makes a value from the leaves of a call's key.
+# A source makes a value from the leaves of a call's key, which are its tensors and its objects.
 Source = Callable[[Sequence[Any]], Any]
 
 
@@ -36,10 +36,10 @@ class Arguments:
         return id(value) in self.places
 
     def viewer(self, view: object, memory: Memory) -> Source | None:
-        """Makes `view` of the argument that it is part of."""
+        """A source that makes `view` again, from the argument whose memory it is part of."""
         for place, base in self.memory.items():
             inside = base.begin <= memory.begin and memory.end <= base.end
-            if inside and (make := library_of(view).viewer(view, self.leaves[place])):
+            if inside and (make := adapter_of(view).viewer(view, self.leaves[place])):
                 return _of_leaf(make, place)
         return None
 
@@ -63,9 +63,9 @@ def _is_number(value: object) -> bool:
 class _Part(NamedTuple):
     """One leaf of a result. Two runs agree on it if they share any of its marks."""
 
-    value: object  # held, so that no other object can take its id or its address
+    value: object  # It is kept alive, so that no other object can take its id or its address.
     marks: tuple[object, ...]
-    source: Source | None = None  # None: the value itself
+    source: Source | None = None  # If there is none, every replay returns the value itself.
     copies_outside: bool = False
     is_temporary: bool = False
 
@@ -86,11 +86,11 @@ def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory)
     marks = (memory, ("temporary", memory.layout)) if is_temporary else (memory,)
     # A copy on the host would not wait for the device's work.
     unordered = memory.on_host and run.capture.device.type != "cpu"
-    if run.options["outputs"] == "reuse" or unordered:
+    if run.options.outputs == "reuse" or unordered:
         return _Part(tensor, marks, None, False, is_temporary)
     if not can_clone(tensor):
         raise RefusedError(f"a {type(tensor).__name__} cannot be copied: try outputs='reuse'")
-    clone = library_of(tensor).clone
+    clone = adapter_of(tensor).clone
     return _Part(tensor, marks, lambda _: clone(tensor), not is_temporary, is_temporary)
 
 
@@ -101,7 +101,7 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
     if memory := memory_of(value):
         return _tensor_part(run, arguments, value, memory)
     if _is_number(value) and not all(
-        reads_are_seen(arguments.leaves[place])
+        adapter_of(arguments.leaves[place]).shows_host_reads
         for place, each in arguments.memory.items()
         if each.on_host
     ):
@@ -111,16 +111,22 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
     return _Part(value, (("object", id(value)),))
 
 
+class _ResultNotes(NamedTuple):
+    form: list[object]
+    parts: list[tuple[object, tuple[object, ...]]]  # Each is a part's value and its marks.
+
+
 def _compare(run: Run, form: list[object], parts: list[_Part]) -> None:
-    # A warm-up's temporaries are not held: most keys never get further.
+    """Refuses a result that differs from the one of the key's last watched run."""
+    # A warm-up's temporaries are not kept alive, because most keys are never seen again.
     kept = [(None if part.is_temporary else part.value, part.marks) for part in parts]
-    run.notes["result"] = form, kept
-    if "result" not in run.last_notes:
+    run.notes.put(_ResultNotes(form, kept))
+    last = run.last_notes.find(_ResultNotes)
+    if last is None:
         return
-    last_form, last_parts = run.last_notes["result"]
-    if form != last_form:
+    if form != last.form:
         raise RefusedError("the result is not nested as it was, with the same arguments")
-    for part, (_, marks) in zip(parts, last_parts, strict=True):
+    for part, (_, marks) in zip(parts, last.parts, strict=True):
         if not any(mark in marks for mark in part.marks):
             raise RefusedError(
                 f"host code made a new {type(part.value).__name__} in the result, and only "
@@ -129,7 +135,7 @@ def _compare(run: Run, form: list[object], parts: list[_Part]) -> None:
 
 
 class Result(NamedTuple):
-    plan: object  # None, a leaf's index, a tuple of one constant, or a Source
+    plan: object  # It is None, a leaf's index, a tuple of one constant, or a Source.
     temporaries: list[Any]
     copies_outside: bool
 
@@ -160,8 +166,8 @@ def plan_result(run: Run, arguments: Arguments, value: object) -> Result:
         plan = parts[0].source or (value,)
     elif form == [(tuple, len(leaves))] + [None] * len(leaves) and not any(p.source for p in parts):
         plan = (value,)
-    if after_replay := run.notes.get("after_replay"):
-        plan = _preceded(after_replay, make)
+    if run.after_replay:
+        plan = _preceded(run.after_replay, make)
     return Result(
         plan,
         [part.value for part in parts if part.is_temporary],

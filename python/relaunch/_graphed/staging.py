@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._adapters.lookup import library_of
-from .._adapters.protocol import Framework
+from .._adapters.lookup import adapter_of
+from .._adapters.protocol import Adapter, Notes
 from .buckets import Buckets, Pad
 from .staging_arguments import Arguments, Place, leaves_of, positions_of
 from .staging_buffers import Buffers, Layout, Slot
@@ -34,7 +34,7 @@ class _Plan(NamedTuple):
     """What is the same for all calls whose copied tensors have the same layouts."""
 
     device: _core.Device
-    framework: Framework | None  # that of any of them that has one
+    framework: Adapter | None  # that of any of them that has one
     owned: list[int]  # which those are
     slots: list[Slot]
     tensors: list[Any]  # the slots', which the function gets
@@ -53,7 +53,7 @@ def _layout(place: Place, value: object) -> Layout:
             f"argument '{place[0]}' is copied, so it must be a tensor with DLPack, or a list, "
             f"tuple or dict of them, not {type(value).__name__}"
         )
-    if not library_of(value).can_adopt(value):
+    if not adapter_of(value).can_adopt(value):
         raise _UnstagedError(
             f"argument '{place[0]}' is a {type(value).__name__}, which cannot be copied"
         )
@@ -72,7 +72,7 @@ class Staging:
         pad: Mapping[str, Pad] | None,
         trim: Mapping[int, str] | None,
         reserve: Callable[[int], bool],
-        shared: Mapping[str, Any],
+        shared: Notes,
     ) -> None:
         """`reserve` asks the budget for so many bytes in all, and `shared` is the runs'."""
         self._buckets = Buckets(buckets or {}, pad or {}, trim or {})
@@ -140,8 +140,8 @@ class Staging:
         padded = self._buckets.pad(real)
         if isinstance(padded, str):
             raise _UnstagedError(padded)
-        libraries = list(map(library_of, given.values))
-        framework = next((each for each in libraries if each.is_adapter), None)
+        libraries = list(map(adapter_of, given.values))
+        framework = next((each for each in libraries if each.launches_work), None)
         owned = [index for index, each in enumerate(libraries) if each is framework]
         plan = _Plan(device, framework, owned, [], [], real, padded)
         self._admit(plan, given)  # no memory is taken for a call that cannot use it
@@ -260,7 +260,7 @@ class Staging:
             elif leaf is plan.tensors[index]:
                 return values[index]
             else:
-                leaf = library_of(leaf).clone(leaf)
+                leaf = adapter_of(leaf).clone(leaf)
         return self._buckets.trim(leaf, plan.real, plan.padded) if self._buckets.trimmed else leaf
 
     @staticmethod

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._adapters.lookup import library_of
+from .._adapters.lookup import adapter_of
 from .buckets import Pad
 from .staging_arguments import Place
 
@@ -41,7 +41,7 @@ class Slot:
         pad: Pad | None,
     ) -> None:
         strides = _row_major(shape)
-        library = library_of(like)
+        library = adapter_of(like)
         whole = _core._view(block, shape, strides, 0)
         self._real = _core._view(block, layout.shape, strides, 0)
         self.tensor = library.adopt(whole, like)  # what the function gets

@@ -10,7 +10,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._adapters import protocol
+from .._adapters import lookup
 
 # Beyond this many attributes and items, nearest first, changes go unseen.
 MAX_ITEMS = 1 << 18
@@ -30,7 +30,7 @@ def _slots(cls: type) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=256)
 def _bookkeeping(cls: type) -> tuple[str, ...]:
-    return next((each.bookkeeping for each in protocol.loaded() if each.owns(cls)), ())
+    return next((each.bookkeeping for each in lookup.loaded() if each.owns(cls)), ())
 
 
 def _contents(value: Any) -> dict[Any, Any] | None:

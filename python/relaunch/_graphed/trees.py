@@ -30,7 +30,7 @@ def _with_fields(cls: type, names: tuple[str, ...]) -> Join:
 
 
 def split(value: Any) -> tuple[object, Sequence[Any], Join] | None:
-    """A container's form, its items, and how to make another; None for a leaf."""
+    """A container's form, its items, and how to make another like it. A leaf gives None."""
     cls: Any = type(value)
     if cls is tuple or cls is list:
         return cls, value, cls
@@ -57,8 +57,9 @@ def split(value: Any) -> tuple[object, Sequence[Any], Join] | None:
 
 class Tree(NamedTuple):
     leaves: list[Any]
-    form: list[object]  # equal for values that are nested alike
-    build: Callable[[Iterator[Any]], Any]  # takes leaves in order, and keeps none of the value's
+    form: list[object]  # It is equal for values that are nested alike.
+    # This makes a value of the same form from other leaves. It keeps none of the original ones.
+    build: Callable[[Iterator[Any]], Any]
 
 
 def flatten(value: object, is_leaf: Callable[[object], bool]) -> Tree:

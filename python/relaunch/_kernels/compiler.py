@@ -22,7 +22,7 @@ from .loading import Module
 
 
 class _Toolchain(NamedTuple):
-    variable: str  # of the environment, which names the compiler
+    variable: str  # This environment variable names the compiler.
     programs: tuple[str, ...]
     suffix: str
     flags: tuple[str, ...]
@@ -96,7 +96,7 @@ def _find_compiler(toolchain: _Toolchain) -> list[str]:
 
 
 def _for_preprocessor(flags: list[str]) -> list[str]:
-    """nvcc preprocesses only one input."""
+    """Leaves out libraries and object files, because nvcc preprocesses only one input."""
     return [flag for flag in flags if flag[:1] == "-" or not flag.endswith((".a", ".o", ".so"))]
 
 
@@ -143,7 +143,7 @@ def _key(preprocessed: str, command: list[str]) -> str:
 
 
 def _publish(built: Path, library: Path) -> None:
-    """Others see the whole file or none. The loader ignores the digest at its end."""
+    """Publishes the file atomically, with a digest at its end that the loader ignores."""
     contents = built.read_bytes()
     built.write_bytes(contents + hashlib.sha256(contents).digest())
     # One that another process published meanwhile may be loaded here already, and has to stay.
@@ -187,5 +187,5 @@ def _private_folder(process: int) -> Path:
 
 
 def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # and not a child of it
+    if os.getpid() == owner:  # A forked child must leave the folder to its parent.
         shutil.rmtree(folder, ignore_errors=True)

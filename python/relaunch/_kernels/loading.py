@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _core
 
-# By the letter that ctypes and NumPy both give a type.
+# The keys are the letters by which both ctypes and NumPy name these types.
 _C_TYPES = {
     "?": "bool",
     "b": "signed char",
@@ -31,7 +31,7 @@ _C_TYPES = {
     "P": "void *",
 }
 _NATIVE_ORDER = "__ctype_le__" if sys.byteorder == "little" else "__ctype_be__"
-_NEEDS_THE_GIL = 4  # among a ctypes function's flags
+_NEEDS_THE_GIL = 4  # This is one of a ctypes function's flags.
 
 
 class Module:
@@ -77,7 +77,7 @@ class Module:
         return function
 
     def get_function(self, name: str) -> _core.Function:
-        """A packed function as it is: it runs at once, may return a value, and is host code."""
+        """A packed function that is not a kernel: it runs at once, and may return a value."""
         return _core._module_function(self._library, name, False)
 
     def __repr__(self) -> str:
@@ -85,9 +85,9 @@ class Module:
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
-    """Load, for good, a shared library that exports packed functions as `__tvm_ffi_<name>`."""
+    """Load, permanently, a shared library that exports packed functions as `__tvm_ffi_<name>`."""
     path = os.path.realpath(path)
-    os.stat(path)  # for the usual exception
+    os.stat(path)  # A missing file raises the usual exception.
     return Module(path, {})
 
 
@@ -104,7 +104,7 @@ def kernel(
         if prototype is not None:
             raise TypeError("a packed function has no prototype")
         return _core._kernel_from_packed(name or getattr(function, "__name__", "kernel"), function)
-    native = function.ctypes if hasattr(function, "native_name") else function  # Numba's
+    native = function.ctypes if hasattr(function, "native_name") else function
     if not isinstance(native, CFuncPtr):
         raise TypeError(
             "relaunch.kernel takes a ctypes function, a numba.cfunc or a tvm_ffi.Function, not "
@@ -113,7 +113,7 @@ def kernel(
     name = name or getattr(function, "__name__", "kernel")
     if native._flags_ & _NEEDS_THE_GIL:
         raise TypeError(f"{name} needs the GIL, and kernels run without it")
-    address = ctypes.c_void_p.from_buffer_copy(native).value  # cast() would make a cycle
+    address = ctypes.c_void_p.from_buffer_copy(native).value  # cast() would make a cycle.
     if not address:
         raise ValueError(f"{name} is a null function pointer")
     return _core._kernel_from_c(prototype or _prototype(native, name), address, function)

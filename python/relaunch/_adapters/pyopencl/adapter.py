@@ -14,12 +14,12 @@ from pyopencl.tools import PooledBuffer
 
 from ... import _core, _native
 from ...opencl import device_of
-from ..protocol import Framework, Memory, Run
+from ..protocol import Adapter, Memory, Run
 from .watcher import Watcher
 
 _devices: dict[int, _core.Device] = {}
 
-# Dropping the event of a transfer waits for it, so those that arrays give up are kept till then.
+# Dropping a transfer's event waits for the transfer, so such events are kept here until it ends.
 _transfers: list[Any] = []
 _transfers_lock = threading.RLock()
 
@@ -90,7 +90,8 @@ def _queue_for(value: Any) -> Any:
     return queue
 
 
-class OpenCL(Framework):
+class OpenCL(Adapter):
+    launches_work = True
     has_own_keys = True
     bookkeeping = ("events", "_flags")
 
@@ -130,7 +131,8 @@ class OpenCL(Framework):
         # An array's events may be of other queues, and its operations would wait for them.
         if pending := [array.events for array in arrays if array.events]:
             _merge_events(pending, cl.enqueue_barrier, queue)
-        # A queue's address may come back in another context; a graph's kernels keep theirs alive.
+        # A queue's address may be used again in another context, so the context is in the key too.
+        # The context's own address cannot be, because a graph's kernels keep it alive.
         return found, queue.int_ptr, (queue.int_ptr, context.int_ptr, cl_device)
 
     def prepare(self, run: Run) -> None:
@@ -147,8 +149,8 @@ class OpenCL(Framework):
         with watcher.watching():
             yield
         if capture.device.type == "opencl" and capture.recording:
-            mark = functools.partial(_mark_replay, capture.device, watcher.event_lists())
-            run.notes["after_replay"] = mark
+            lists = watcher.event_lists()
+            run.after_replay = functools.partial(_mark_replay, capture.device, lists)
 
     def memory(self, value: Any) -> Memory | None:
         layout: object
@@ -163,7 +165,8 @@ class OpenCL(Framework):
             return Memory(0, 0, False, layout)
         if not isinstance(buffer, cl.MemoryObjectHolder):
             return None
-        return Memory(buffer.int_ptr, buffer.int_ptr + 1, False, layout)  # a handle stands for all
+        # A buffer has no address, so its handle stands for all of its bytes.
+        return Memory(buffer.int_ptr, buffer.int_ptr + 1, False, layout)
 
     def clone(self, tensor: Any) -> Any:
         start, size = _extent(tensor)
@@ -198,7 +201,7 @@ class OpenCL(Framework):
         if not isinstance(view, Array):
             return _buffer_of if view is _buffer_of(base) else None
         if type(view) is not Array:
-            return None  # what the subclass has added cannot be made again
+            return None  # What the subclass has added cannot be made again.
         # The argument's offset is in the key, so the view's holds for every call.
         place = view.context if view.queue is None else view.queue
         shape, dtype, strides, offset = view.shape, view.dtype, view.strides, view.offset

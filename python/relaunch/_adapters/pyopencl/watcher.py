@@ -30,7 +30,7 @@ class Watcher:
         self._arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def event_lists(self) -> list[list[Any]]:
-        """Of the arrays that the run used and that are still there, other than the arguments."""
+        """The events of the arrays that the run used, except arguments and arrays that died."""
         return list({id(array.events): array.events for array in self._arrays.values()}.values())
 
     def _is_on_opencl(self) -> bool:
@@ -74,7 +74,10 @@ class Watcher:
         return self._capture.classify(memory.begin, memory.end) == ARGUMENT
 
     def unpooled(self, buffer: Any) -> Any:
-        """A graph that took the pool's free blocks would keep a caller's arrays on the move."""
+        """Gives a recording a buffer of its own in place of the pool's.
+
+        If the graph kept the pool's free blocks, the caller's next arrays would get new addresses.
+        """
         capture = self._capture
         if buffer is None or capture.refused or not capture.recording:
             return buffer
@@ -198,7 +201,7 @@ _HOOKS: list[tuple[object, str, Callable[[Any], object]]] = [
 
 
 class _Hooks:
-    """They are there only while some thread is in a watched run, so eager code pays nothing."""
+    """Installs the hooks only while a thread is in a watched run, so eager code pays nothing."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import threading
@@ -14,11 +15,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ... import _core
-from ..protocol import Framework, Memory, Run
+from ..protocol import Adapter, Memory, Notes, Run
 from .pool import DevicePool, Pool
 from .recorder import SUPPORTED, Recorder
 from .streams import on_current_stream
-from .watcher import NEEDS_AUTOGRAD, Watcher, is_plain, span
+from .watcher import NEEDS_AUTOGRAD, Watcher, Written, is_plain, span
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
@@ -27,20 +28,39 @@ _grad_is_enabled = torch.is_grad_enabled
 _in_inference_mode = torch.is_inference_mode_enabled
 _in_any_autocast = torch._C._is_any_autocast_enabled
 _any_requires_grad = torch._C._any_requires_grad
-_torchs_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # not in a CPU build
+_torchs_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # A CPU build lacks it.
 _our_stream = _core.get_raw_stream
-_ready: dict[
-    _core.Device, int
-] = {}  # the index of each CUDA device, once PyTorch has started on them
+# The index of each CUDA device on which PyTorch is known to have started.
+_ready: dict[_core.Device, int] = {}
 os.register_at_fork(after_in_child=_ready.clear)
 
 
 class _ThreadState(threading.local):
-    # While a run is watched: the storages of what the function returned, once it has.
+    # While a run is watched, this collects the tensors that the function returns.
     returned: list[Any] | None = None
 
 
 _thread = _ThreadState()
+
+
+@dataclasses.dataclass
+class _RunNotes:
+    """What a run did. The defaults are what must be assumed of a key that has had no run."""
+
+    uses_torch: bool = True
+    generators: Sequence[Any] = ()
+    leaves_tensors: bool = True  # Whether tensors other than its results outlived the call.
+    operations: int | None = None  # A hash of their names.
+    compiled: bool = False
+    # `prepare` leaves these two for `watch`.
+    caller_stream: Any = None
+    recorder: Recorder | None = None
+
+
+@dataclasses.dataclass
+class _FunctionNotes:
+    pool: Pool = dataclasses.field(default_factory=Pool)
+    written: Written = dataclasses.field(default_factory=weakref.WeakKeyDictionary)
 
 
 @functools.cache
@@ -51,21 +71,20 @@ def _cuda_device(index: int) -> _core.Device:
 def _generators(run: Run) -> list[Any]:
     """The device's default generator, the caller's own, and those that the warm-up used."""
     index = run.capture.device.index
-    given = run.options.get("generators") or ()
-    known = (torch.cuda.default_generators[index], *given, *run.last_notes.get("generators", ()))
+    used = run.last_notes.of(_RunNotes).generators
+    known = (torch.cuda.default_generators[index], *run.options.generators, *used)
     here = (g for g in known if g.device.type == "cuda" and g.device.index in (None, index))
     return list({generator._cdata: generator for generator in here}.values())
 
 
 def _pool(run: Run) -> DevicePool:
-    """Shared only if nothing in it is read once the call has returned."""
+    """A graph shares its pool only if nothing in it is read after the call has returned."""
     options = run.options
-    if options.get("outputs") == "reuse" or run.last_notes.get("leaves_tensors", True):
+    if options.outputs == "reuse" or run.last_notes.of(_RunNotes).leaves_tensors:
         return DevicePool(None)
-    pool: Pool | None = options.get("pool")
-    if pool is None and options.get("max_bytes"):
-        return DevicePool(None)  # evicting a graph from a shared pool would free nothing
-    return (pool or run.shared.setdefault("torch.pool", Pool()))._on(run.capture.device)
+    if options.pool is None and options.max_bytes:
+        return DevicePool(None)  # Evicting a graph from a shared pool would free nothing.
+    return (options.pool or run.shared.of(_FunctionNotes).pool)._on(run.capture.device)
 
 
 @contextlib.contextmanager
@@ -84,12 +103,14 @@ def _without_cached_casts() -> Iterator[None]:
 def _hand_over(storages: list[Any], stream: Any) -> None:
     """Tells the allocator that memory made on our stream is used on the caller's from now on."""
     if stream.stream_id and not stream.stream_id & 1:
-        return  # an external stream, which may be gone by the time that the memory is freed
+        return  # It is an external stream, which may be gone by the time the memory is freed.
     for storage in storages:
         torch.empty(0, dtype=torch.uint8, device=stream.device).set_(storage).record_stream(stream)
 
 
-class Torch(Framework):
+class Torch(Adapter):
+    launches_work = True
+
     def owns(self, cls: type) -> bool:
         return issubclass(cls, torch.Tensor)
 
@@ -123,7 +144,7 @@ class Torch(Framework):
             mode = 2 if _in_inference_mode() else 1
         if _in_any_autocast() and torch.is_autocast_enabled("cuda"):
             mode = f"{mode} {torch.get_autocast_dtype('cuda')}"
-        # PyTorch's current stream, unless that is the default one and ours is not.
+        # The call runs on PyTorch's current stream, or on ours if PyTorch's is the default one.
         return device, _torchs_stream(index) or _our_stream(device), mode
 
     def call(
@@ -145,30 +166,30 @@ class Torch(Framework):
         return result
 
     def prepare(self, run: Run) -> None:
-        capture, device = run.capture, run.capture.device
+        capture, device, notes = run.capture, run.capture.device, run.notes.of(_RunNotes)
         if device.type != "cuda" or not _cuda_is_ready():
             return
-        if not run.values and not run.last_notes.get("uses_torch", True):
+        if not run.values and not run.last_notes.of(_RunNotes).uses_torch:
             return
         # PyTorch lends each of its streams to many users, whose work a capture would swallow.
         if run.values or not _core.get_raw_stream(device):
             capture.use_own_stream()
-            run.notes["caller_stream"] = torch.cuda.current_stream(device.index)
+            notes.caller_stream = torch.cuda.current_stream(device.index)
         if not capture.recording:
             return
         if not SUPPORTED:
             return capture.refuse("capturing PyTorch's operations needs PyTorch 2.9 or later", True)
         pool = _pool(run)
-        if pool.lane is not None:
-            capture.join_lane(pool.lane)
-        run.notes["recorder"] = Recorder(capture, pool, _generators(run))
-        capture.record_with(run.notes["recorder"])
+        if pool.order is not None:
+            capture.join_lane(pool.order)
+        notes.recorder = Recorder(capture, pool, _generators(run))
+        capture.record_with(notes.recorder)
 
     @contextlib.contextmanager
     def watch(self, run: Run) -> Iterator[None]:
-        capture, notes = run.capture, run.notes
-        written = run.shared.setdefault("torch.written", weakref.WeakKeyDictionary())
-        recorder = notes.pop("recorder", None)
+        capture, notes, last = run.capture, run.notes.of(_RunNotes), run.last_notes.of(_RunNotes)
+        written = run.shared.of(_FunctionNotes).written
+        recorder, notes.recorder = notes.recorder, None
         watcher = Watcher(capture, recorder is not None, written)
         returned: list[Any] = []
         with contextlib.ExitStack() as stack:
@@ -184,18 +205,16 @@ class Torch(Framework):
         if torch.is_grad_enabled() and any(tensor.grad_fn for tensor in returned):
             capture.refuse(NEEDS_AUTOGRAD)
         survivors = watcher.survivors()
-        if capture.running and "caller_stream" in notes:
-            _hand_over(survivors, notes["caller_stream"])
+        if capture.running and notes.caller_stream is not None:
+            _hand_over(survivors, notes.caller_stream)
         results = {t.untyped_storage()._cdata for t in returned if is_plain(t)}
-        notes.update(
-            uses_torch=watcher.uses_device,
-            generators=list(watcher.generators.values()),
-            leaves_tensors=any(storage._cdata not in results for storage in survivors),
-            operations=watcher.digest,
-            compiled=watcher.compiled,
-        )
-        may_differ = watcher.asks_if_capturing or run.last_notes.get("compiled")
-        if may_differ and watcher.digest != run.last_notes.get("operations"):
+        notes.uses_torch = watcher.uses_device
+        notes.generators = list(watcher.generators.values())
+        notes.leaves_tensors = any(storage._cdata not in results for storage in survivors)
+        notes.operations = watcher.digest
+        notes.compiled = watcher.compiled
+        may_differ = watcher.asks_if_capturing or last.compiled
+        if may_differ and watcher.digest != last.operations:
             capture.ignore_warm_up()
 
     def memory(self, value: Any) -> Memory | None:
@@ -223,11 +242,11 @@ class Torch(Framework):
         return type(like) in _PLAIN_TYPES
 
     def adopt(self, tensor: _core.Tensor, like: Any) -> Any:
-        with torch.inference_mode(False):  # it serves later calls, in any mode
+        with torch.inference_mode(False):  # Later calls may use it in any mode.
             return torch.from_dlpack(tensor.__dlpack__(stream=-1 if like.is_cuda else None))
 
-    def is_written(self, shared: Mapping[str, Any], tensor: Any) -> bool:
-        written = shared.get("torch.written")
+    def is_written(self, shared: Notes, tensor: Any) -> bool:
+        written = shared.of(_FunctionNotes).written
         if not written or not (known := written.get(tensor.untyped_storage())):
             return False
         begin, end = span(tensor)

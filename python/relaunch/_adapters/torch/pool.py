@@ -7,13 +7,13 @@ import weakref
 from typing import Any
 
 from ... import _core
-from ..protocol import Lane
+from ..protocol import ReplayOrder
 
 
-class Arena:
+class AllocatorPool:
     """One pool of PyTorch's allocator. It lives as long as the graphs that were captured in it."""
 
-    # What dead arenas left in the allocator, which gives it to nobody until it is emptied.
+    # What dead pools left in the allocator, which reuses none of it until it is emptied.
     abandoned_bytes = 0
 
     def __init__(self, handle: object) -> None:
@@ -21,7 +21,7 @@ class Arena:
         self.bytes = 0
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
         self.recording = threading.Lock()
-        self.spoiled = False  # by a failed capture, after which the allocator refuses it
+        self.spoiled = False  # The allocator refuses a pool in which a capture has failed.
 
     def __del__(self) -> None:
         type(self).abandoned_bytes += self.bytes
@@ -30,9 +30,9 @@ class Arena:
 class DevicePool:
     """The graphs of one device that share scratch memory, and so must never overlap."""
 
-    def __init__(self, lane: Lane | None) -> None:
-        self.lane = lane
-        self.arenas: weakref.WeakSet[Arena] = weakref.WeakSet()
+    def __init__(self, order: ReplayOrder | None) -> None:
+        self.order = order  # There is none if the pool belongs to one graph.
+        self.allocator_pools: weakref.WeakSet[AllocatorPool] = weakref.WeakSet()
 
 
 class Pool:

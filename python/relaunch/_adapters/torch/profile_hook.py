@@ -11,10 +11,10 @@ _OWN_MODULES = "relaunch._adapters.torch."
 
 
 @contextlib.contextmanager
-def spying(names: Container[str], report: Callable[[str, object], None]) -> Iterator[None]:
+def reporting_calls(names: Container[str], report: Callable[[str, object], None]) -> Iterator[None]:
     """Calls `report(name, receiver)` before each built-in function or method of these names."""
     previous: Any = sys.getprofile()
-    resume = getattr(previous, "enable", None)  # cProfile's hook cannot be called or put back
+    resume = getattr(previous, "enable", None)  # cProfile's hook can only be enabled again.
     if previous is not None and not callable(previous) and resume is None:
         yield
         return

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..protocol import OUTSIDE, Capture
-from .profile_hook import called_from, spying
+from .profile_hook import called_from, reporting_calls
 
 
 def _names(text: str) -> frozenset[str]:
@@ -20,20 +20,20 @@ def _names(text: str) -> frozenset[str]:
 
 
 _BLANK = _names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
-# Under inference mode the composite ones arrive whole.
+# The composite operations are here too, because inference mode does not decompose them.
 _HOST_READS = _names(
     "_local_scalar_dense item is_nonzero equal allclose nonzero nonzero_numpy argwhere "
     "masked_select bincount _unique _unique2 unique_dim unique_consecutive"
 )
 _TRANSFERS = _names("_to_copy to copy_ type_as")
-# Marked as views, though they may copy.
+# PyTorch marks these as views, though they may copy.
 _MAYBE_VIEWS = _names("to reshape reshape_as flatten contiguous")
 _METADATA = _names("detach_ squeeze_ unsqueeze_ t_ transpose_ as_strided_ is_pinned record_stream")
 
 _GENERATOR_CALLS = _names("get_state set_state get_offset set_offset initial_seed manual_seed seed")
 _WAITS = _names("synchronize query _cuda_synchronize _accelerator_synchronizeDevice")
 _ASKS = _names("_cuda_isCurrentStreamCapturing is_capturing")
-_SPIED = _GENERATOR_CALLS | _WAITS | _ASKS | _names("tolist numpy data_ptr")
+_REPORTED = _GENERATOR_CALLS | _WAITS | _ASKS | _names("tolist numpy data_ptr")
 _WAITABLE = (torch.Stream, torch.Event, torch._C._CudaEventBase, type(torch._C))
 
 _COMPILERS = _names(
@@ -94,19 +94,19 @@ class Watcher:
         self._capture, self._has_recorder = capture, has_recorder
         self._written = written
         self._device = torch.device(str(capture.device)) if capture.device.type == "cuda" else None
-        self._constants: dict[int, Any] = {}  # host storages that the run computed from literals
+        self._constants: dict[int, Any] = {}  # These host storages were computed from literals.
         self._made: list[weakref.ref[Any]] = []
         self._host_read: str | None = None
         self.asks_if_capturing = False
         self.compiled = False
         self.uses_device = False
-        self.digest = 0  # of the operations' names
+        self.digest = 0  # This is a hash of the operations' names.
         self.generators: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         mode = _ModeUnderCompiler if "torch._dynamo" in sys.modules else _Mode
-        with mode(self), spying(_SPIED, self._on_call):
+        with mode(self), reporting_calls(_REPORTED, self._on_call):
             yield
         # Code that asks may well leave the read out of a capture, so the recording decides.
         if self._host_read and not self.asks_if_capturing:
@@ -157,7 +157,7 @@ class Watcher:
         elif name in _WAITS and isinstance(receiver, _WAITABLE):
             self._on_host_read(f"waits for the device ({name.rpartition('_')[2]})")
         elif isinstance(receiver, torch.Tensor) and is_plain(receiver):
-            if name == "data_ptr":  # on its way to a kernel that PyTorch knows nothing of
+            if name == "data_ptr":  # The address may be for a kernel that is not PyTorch's.
                 self._keep(receiver)
             reads = name == "tolist" or (name == "numpy" and self._device)
             if reads and receiver.is_cpu and not self._is_constant(receiver):
@@ -171,7 +171,7 @@ class Watcher:
             return operator(*args, **kwargs)
         inputs = _tensors((args, kwargs))
         if any(map(_is_wrapper, inputs)) and isinstance(operator, torch._ops.OpOverload):
-            return NotImplemented  # its type turns it into plain operations, which come back here
+            return NotImplemented  # The wrapper makes plain operations, which come back here.
         name = getattr(operator, "_opname", None) or operator.__name__
         odd = next((t.layout for t in inputs if t.layout != torch.strided or t.is_nested), None)
         if odd is not None:
@@ -208,7 +208,7 @@ class Watcher:
         storage = tensor.untyped_storage()
         if tensor.is_cuda:
             self._on_host_read("makes a device tensor from Python data")
-        elif storage.resizable():  # else it is NumPy's memory, which can change
+        elif storage.resizable():  # Otherwise it is NumPy's memory, which can change.
             self._constants[storage.data_ptr()] = storage
 
     def _compute(
@@ -236,7 +236,7 @@ class Watcher:
         made = [t for t in outputs if t.untyped_storage().data_ptr() not in before]
         if name in _MAYBE_VIEWS and made and not on_device:
             self._check_host_work(name, operator, inputs)
-        for tensor in made:  # first, since one given as `out=` may have new memory
+        for tensor in made:  # This comes first, since a tensor given as `out=` may have moved.
             self._note_new(tensor, name in _BLANK)
         if on_device and not self._capture.refused:
             self._trace(name, (*args, *kwargs.values()))
@@ -275,7 +275,7 @@ class Watcher:
         return None
 
     def _check_host_work(self, name: str, operator: Any, inputs: list[Any]) -> None:
-        """Beside a device, arithmetic on literals is as constant as Python's own."""
+        """Refuses work on the CPU, except arithmetic on literals in a call that is on a device."""
         random = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
         if operator.namespace == "profiler":
             return
@@ -331,12 +331,12 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Hiding from the compiler imports it, which takes seconds: see the subclass."""
+        """Hiding from the compiler would import it, which takes seconds. Only the subclass does."""
         return cls.__name__ != "_Mode"
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Else a compiled function would run, and be captured, as plain operations."""
+        """Otherwise a compiled function would run, and be captured, as plain operations."""
         return True
 
     def __torch_dispatch__(

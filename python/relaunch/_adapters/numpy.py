@@ -1,0 +1,51 @@
+"""The adapter for NumPy's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from .. import _core
+from .dlpack import DLPack
+
+
+class _Borrowed:
+    """Describes memory to NumPy, and keeps its owner alive."""
+
+    def __init__(self, interface: dict[str, Any], base: object) -> None:
+        self.__array_interface__ = interface
+        self.base = base
+
+
+class NumPy(DLPack):
+    shows_host_reads = True
+
+    def owns(self, cls: type) -> bool:
+        # A subclass may hold more than its elements, so it could not be made again from them.
+        return cls is numpy.ndarray
+
+    def can_clone(self, tensor: Any) -> bool:
+        return True
+
+    def clone(self, tensor: Any) -> Any:
+        return _core._copy(numpy.empty_like(tensor), tensor)
+
+    def adopt(self, tensor: _core.Tensor, like: Any) -> Any:
+        # NumPy's own DLPack lacks the dtypes of ml_dtypes.
+        interface = {
+            "version": 3,
+            "data": (tensor.data_ptr(), not like.flags.writeable),
+            "shape": tensor.shape,
+            "typestr": f"V{like.itemsize}",
+        }
+        return numpy.asarray(_Borrowed(interface, tensor)).view(like.dtype)
+
+    def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
+        # The address is in the key, so the description holds for every call.
+        interface = view.__array_interface__
+        return lambda base: numpy.asarray(_Borrowed(interface, base))
+
+
+FRAMEWORK = NumPy()
