@@ -1,8 +1,8 @@
 """What all Python tests share.
 
 RLN_BUILD_DIR is the CMake build to test (default: build/). CUDA is the stand-in from that build,
-loaded before any test imports PyTorch or TVM. With RLN_TEST_GPU=1 it is the real driver, and the
-tests that use the `standin` fixture are left out.
+loaded before any test imports PyTorch or TVM. With RLN_TEST_GPU=1 it is the driver that the loader
+finds, and the tests that use the `standin` fixture or the network are left out.
 """
 
 import atexit
@@ -28,7 +28,7 @@ def _prepend(variable, folder):
 
 def _set_up_environment():
     os.environ["RLN_BUILD_DIR"] = str(BUILD)
-    for folder in (TESTS / "support/standin", BUILD / "python"):
+    for folder in (TESTS / "support", TESTS / "support/standin", BUILD / "python"):
         sys.path.insert(0, str(folder))
         _prepend("PYTHONPATH", folder)
     _prepend("PATH", Path(sys.executable).parent)
@@ -54,10 +54,18 @@ _set_up_environment()
 _STANDIN = _load_standin()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "downloads: needs the network, so gpu-check leaves it out")
+
+
+def _is_left_out_on_gpu(item):
+    return "standin" in item.fixturenames or item.get_closest_marker("downloads")
+
+
 def pytest_collection_modifyitems(config, items):
     if ON_GPU:
-        config.hook.pytest_deselected(items=[i for i in items if "standin" in i.fixturenames])
-        items[:] = [item for item in items if "standin" not in item.fixturenames]
+        config.hook.pytest_deselected(items=list(filter(_is_left_out_on_gpu, items)))
+        items[:] = [item for item in items if not _is_left_out_on_gpu(item)]
 
 
 def _forbid_skip(node, report):
@@ -102,6 +110,29 @@ def standin(cuda):
     _STANDIN.fail_reset()
     _STANDIN.set_sticky_error(0)
     _STANDIN.trace_stop()
+
+
+@pytest.fixture
+def torch_values(cuda):
+    """Lets PyTorch's CUDA operations give real values on the stand-in, as they do on a GPU."""
+    with importlib.import_module("torch_values").computed():
+        yield
+
+
+@pytest.fixture(params=["default", "torch", "relaunch"])
+def any_torch_stream(request, cuda):
+    """Makes PyTorch's current stream the default one, one of its own, or one of relaunch's."""
+    torch, relaunch = map(importlib.import_module, ("torch", "relaunch"))
+    if request.param == "default":
+        yield
+        return
+    ours = relaunch.Stream(cuda)
+    stream = (
+        torch.cuda.Stream() if request.param == "torch" else torch.cuda.ExternalStream(ours.handle)
+    )
+    with torch.cuda.stream(stream):
+        yield
+    torch.cuda.synchronize()
 
 
 @pytest.fixture(scope="session")

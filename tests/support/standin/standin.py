@@ -105,3 +105,11 @@ def load(build_dir: str | os.PathLike[str]) -> StandIn:
     driver = ctypes.CDLL(str(folder / "libcuda.so.1"), ctypes.RTLD_GLOBAL)
     runtime = ctypes.CDLL(str(folder / "libcudart.so.13"), ctypes.RTLD_GLOBAL)
     return StandIn(driver, runtime)
+
+
+def find() -> StandIn | None:
+    """Give the controls if the driver that the loader finds is the stand-in, and else None."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    if not hasattr(driver, "standin_calls"):
+        return None
+    return StandIn(driver, ctypes.CDLL("libcudart.so.13"))
