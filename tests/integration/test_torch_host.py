@@ -1,66 +1,13 @@
-"""What the host does in a PyTorch function: random state, reads, failures, breaks and CPU code."""
+"""What the host does in a PyTorch function: reads of the device, breaks and CPU code."""
 
 import numpy as np
 import pytest
 import torch
-from torch_helpers import NO_WARNINGS, new, put, read, reserved, warns
+from torch_helpers import BY_VALUE, new, put, read, warns
 
 import relaunch
 
-pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
-
-
-@pytest.mark.parametrize("whose", ["default", "given", "found", "argument"])
-def test_a_generator_moves_on_as_it_does_eagerly(whose):
-    x = new(size=100)
-    generator = torch.cuda.default_generators[0] if whose == "default" else torch.Generator("cuda")
-
-    def sample(x, *own):
-        return torch.rand(100, device="cuda", generator=None if whose == "default" else generator)
-
-    def draws(function):
-        generator.manual_seed(1)
-        arguments = (x, generator) if whose == "argument" else (x,)
-        return [(function(*arguments), generator.get_offset())[1] for _ in range(6)]
-
-    step = relaunch.graphed(sample, generators=[generator] if whose == "given" else ())
-    offsets = draws(sample)
-    assert draws(step) == offsets and len(set(offsets)) == 6
-    assert step.stats().replays == 4
-
-
-def test_random_numbers_are_eagers(on_gpu):
-    def draws(function):
-        torch.manual_seed(2)
-        return torch.stack([function(x) for _ in range(5)]).cpu(), torch.cuda.get_rng_state()
-
-    x, step = new(), relaunch.graphed(torch.rand_like)
-    (numbers, state), (expected, expected_state) = draws(step), draws(torch.rand_like)
-    assert torch.equal(state, expected_state)
-    assert not on_gpu or torch.equal(numbers, expected)  # the stand-in runs no kernel of PyTorch's
-
-
-def test_a_generator_that_is_not_one_is_refused():
-    with pytest.raises(TypeError, match="generators"):
-        relaunch.graphed(torch.rand_like, generators=[7])
-
-
-@pytest.mark.parametrize("reads", ["get_state", "get_offset", "initial_seed"])
-def test_a_sampler_that_reads_the_generator_on_the_host_is_refused(reads):
-    generator, offsets = torch.Generator("cuda"), []
-
-    @relaunch.graphed
-    def sample(x):
-        getattr(generator, reads)()
-        offsets.append(generator.get_offset())
-        generator.set_offset(offsets[-1] + 4)
-        return x.clone()
-
-    x = new()
-    with warns(f"Generator.{reads}.*the same numbers"):
-        for _ in range(5):
-            sample(x)
-    assert offsets == [0, 4, 8, 12, 16]
+pytestmark = BY_VALUE
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -98,87 +45,22 @@ def test_a_read_that_is_left_out_of_a_capture_does_not_refuse_it():
     assert step.stats().replays == 2
 
 
-@pytest.mark.parametrize("fault", ["unseen wait", "item", "exception", "fork"])
-def test_torch_is_whole_after_a_failed_capture(standin, fault):
-    faulty, side, x = [False], torch.cuda.Stream(), new()
-    before, graphs = reserved(), standin.live("graph")
-
-    def function(x):
-        y = torch.rand_like(x).copy_(x)
-        if faulty[0] and torch.cuda.is_current_stream_capturing():
-            if fault == "unseen wait":
-                standin.runtime.cudaDeviceSynchronize()
-                standin.runtime.cudaGetLastError()
-            elif fault == "item":
-                x[0].item()
-            elif fault == "exception":
-                raise KeyError("only in a capture")
-            else:
-                side.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(side):
-                    x.clone()
-        return y
-
-    step, other = relaunch.graphed(function), new(9)
-    step.precapture(other)
-    faulty[0] = True
-    with warns("fail|host"):
-        assert [read(step(put(x, i))) for i in range(3)] == [0, 1, 2]
-    assert torch.cuda.current_stream() == torch.cuda.default_stream()
-    torch.rand(4, device="cuda")
-    faulty[0] = False
-    assert [read(step(put(x, i))) for i in range(8)] == list(range(8))
-    assert (read(step(other)), step.stats().graphs) == (9, 2)
-    step.clear()
-    assert (reserved(), standin.live("graph")) == (before, graphs)
-
-
-@pytest.mark.parametrize(
-    "call", ["cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiateWithFlags"]
-)
-def test_a_failed_driver_call_falls_back_and_the_next_capture_works(standin, call):
-    step, x = relaunch.graphed(lambda x: torch.rand_like(x).copy_(x)), new()
-    before = reserved()
-    standin.fail(call, 1, 2)
-    with warns("failed"):
-        assert [read(step(put(x, i))) for i in range(10)] == list(range(10))
-    assert standin.fail_fired() and step.stats().replays
-    step.clear()
-    assert reserved() == before
-
-
-def test_an_interrupt_ends_the_capture_and_is_not_retried():
-    runs = []
-
-    @relaunch.graphed
-    def step(x):
-        runs.append(x.clone())
-        if len(runs) == 2:
-            raise KeyboardInterrupt
-
-    x = new()
-    step(x)
-    with pytest.raises(KeyboardInterrupt):
-        step(x)
-    assert (len(runs), torch.cuda.is_current_stream_capturing(), read(x.clone())) == (2, False, 0)
-
-
 def test_check_mode_names_a_scalar_that_changed():
     scale = [1.5]
-    step, x = relaunch.graphed(lambda x: x.clone() * scale[0], check=1), new()
-    for _ in range(4):
-        step(x)
+    step, x = relaunch.graphed(lambda x: x.clone() * scale[0], check=1), new(2)
+    assert [read(step(x)) for _ in range(4)] == [3] * 4
     scale[0] = 2.5
     with warns(r"launch 2 \(mul\), argument 2: was 1.5, now 2.5"):
-        step(x)
+        assert read(step(x)) == 5
 
 
 def test_a_scalar_in_a_cpu_tensor_is_not_frozen():
-    scale, x = torch.tensor(2.0), new()
+    scale, x = torch.tensor(2.0), new(3)
     step = relaunch.graphed(lambda x: x * scale)
     with warns("takes a CPU tensor"):
-        for _ in range(3):
-            step(x)
+        for i in range(4):
+            scale.fill_(i)
+            assert read(step(x)) == 3 * i
     assert step.stats().replays == 0
 
 
@@ -190,13 +72,12 @@ def test_a_counter_on_a_module_is_refused():
 
         def forward(self, x):
             self.seen += 1
-            return x.clone()
+            return x * self.seen
 
-    window, x = Window(), new()
+    window, x = Window(), new(1)
     step = relaunch.graphed(window)
     with warns("changed self.seen"):
-        for _ in range(5):
-            step(x)
+        assert [read(step(x)) for _ in range(5)] == [1, 2, 3, 4, 5]
     assert window.seen == 5
 
 

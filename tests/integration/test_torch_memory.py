@@ -1,16 +1,15 @@
 """What a graph of PyTorch's operations allocates, keeps alive, shares and gives back."""
 
 import gc
-import threading
 import weakref
 
 import pytest
 import torch
-from torch_helpers import NO_WARNINGS, new, put, read, reserved, warns
+from torch_helpers import BY_VALUE, new, put, read, reserved, warns
 
 import relaunch
 
-pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
+pytestmark = BY_VALUE
 
 SEGMENT = 2 << 20  # the least that PyTorch's allocator takes for a pool
 
@@ -22,7 +21,7 @@ def in_pools():
 
 
 def through_a_temporary(x):
-    return x.clone().clone()
+    return (x + 1) - 1
 
 
 def test_a_replay_does_not_touch_memory_allocated_after_the_capture():
@@ -48,9 +47,9 @@ def test_replaced_weights_are_never_freed_under_a_graph(how):
     step.precapture(model, x)
     setattr(*((model, "w") if how == "attribute" else (model.w, "data")), new(2))
     reserved()
-    strangers = [new(99) for _ in range(20)]
+    unrelated = [new(99) for _ in range(20)]
     assert read(step(model, x)) == 1
-    assert {read(each) for each in strangers} == {99}
+    assert {read(each) for each in unrelated} == {99}
 
 
 def test_a_key_gives_the_new_weights():
@@ -263,29 +262,6 @@ def test_a_graphed_function_dropped_inside_a_capture_is_destroyed_afterwards():
 
     assert [read(step(x)) for _ in range(3)] == [3] * 3
     assert step.stats().replays == 1
-
-
-def test_another_thread_allocates_and_copies_all_through_a_capture():
-    values = []
-
-    def other():
-        with torch.cuda.stream(torch.cuda.Stream()):
-            values.append(read(new(len(values), size=(8 + len(values)) << 20)[-4:].clone()))
-
-    @relaunch.graphed
-    def step(x):
-        for _ in range(2):
-            x = x.clone()
-            if torch.cuda.is_current_stream_capturing():
-                thread = threading.Thread(target=other)
-                thread.start()
-                thread.join()
-        return x
-
-    x = new()
-    reserved()
-    assert [read(step(put(x, i))) for i in range(4)] == [0, 1, 2, 3]
-    assert (values, step.stats().replays) == ([0, 1], 2)
 
 
 def test_the_interpreter_exits_cleanly_with_graphs_alive(run_python):

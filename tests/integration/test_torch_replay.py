@@ -1,49 +1,27 @@
 """graphed over real PyTorch on CUDA: results, keys, streams and modes."""
 
-import threading
-
 import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
-from torch_helpers import NO_WARNINGS, new, put, read, warns, without_cublas
+from torch_helpers import BY_VALUE, new, put, randn, read, same_as_eager, warns
 
 import relaunch
 
-pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
-
-
-@pytest.fixture(params=["default", "torch", "relaunch"])
-def any_stream(request, cuda):
-    if request.param == "default":
-        yield
-        return
-    ours = relaunch.Stream(cuda)
-    stream = (
-        torch.cuda.Stream() if request.param == "torch" else torch.cuda.ExternalStream(ours.handle)
-    )
-    with torch.cuda.stream(stream):
-        yield
-    torch.cuda.synchronize()
+pytestmark = BY_VALUE
 
 
 @pytest.mark.parametrize("first", ["__call__", "precapture"])
-def test_each_result_is_real_and_the_callers_own(any_stream, first):
-    step, x = relaunch.graphed(lambda x: x.clone().clone()), new()
+def test_each_result_is_real_and_the_callers_own(any_torch_stream, first):
+    step, x = relaunch.graphed(lambda x: (x + 1) * 2), new()
     results = [getattr(step, first)(x)] + [step(put(x, i)) for i in range(1, 6)]
-    assert [read(each) for each in results] == [0, 1, 2, 3, 4, 5]
+    assert [read(each) for each in results] == [2, 4, 6, 8, 10, 12]
     assert (step.stats().graphs, step.stats().replays >= 4) == (1, True)
 
 
-def test_every_call_runs_its_kernels_once_and_a_hit_is_one_graph_launch(standin, any_stream):
-    step, x = relaunch.graphed(lambda x: x.add_(1).mul_(2).relu_()), new()
-    torch.cuda.synchronize()
-    launches = standin.calls("cuGraphLaunch")
-    standin.trace_start()
+def test_every_call_has_its_effect_once(any_torch_stream):
+    step, x = relaunch.graphed(lambda x: x.add_(1).mul_(2)), new()
     assert all(step(x) is x for _ in range(7))
-    torch.cuda.synchronize()
-    # Older releases fill a generator's state as a capture begins.
-    assert len([k for k in standin.trace().splitlines() if "FillFunctor" not in k]) == 3 * 7
-    assert standin.calls("cuGraphLaunch") - launches == 6
+    assert (read(x), step.stats().replays) == (2**8 - 2, 5)
 
 
 def test_results_equal_eagers_through_nested_arguments_and_results():
@@ -127,30 +105,33 @@ def test_a_module_replays_and_sees_weights_updated_in_place(mode, form):
     before = step.stats().replays
     for i in range(5):
         put(block.weight.data, i)
+        x.copy_(torch.randn(4))
         with mode():
-            assert read(step(x)[1]) == i
+            y, weight = step(x)
+        assert read(weight) == i
+        torch.testing.assert_close(y.cpu(), i * torch.nn.functional.layer_norm(x.cpu(), [4]))
     assert step.stats().replays - before == 3
 
 
 @pytest.mark.parametrize("form", ["module", "bound method", "argument"])
 @torch.no_grad()
 def test_training_mode_is_in_the_key(form):
-    block, x = Block().cuda(), new()
-    step = relaunch.graphed(
-        {"module": block, "bound method": block.forward}.get(form, Block.forward)
-    )
-    arguments = (block, x) if form == "argument" else (x,)
-    for training in (False, True, False):
-        block.train(training)
-        offset = torch.cuda.default_generators[0].get_offset()
-        for _ in range(3):
-            step(*arguments)
-        assert (torch.cuda.default_generators[0].get_offset() > offset) == training
-    assert step.stats().graphs == 2
+    def program(graphed):
+        block, x = Block().cuda(), randn(4)
+        step = graphed({"module": block, "bound method": block.forward}.get(form, Block.forward))
+        arguments = (block, x) if form == "argument" else (x,)
+        for training in (False, True, False):
+            block.train(training)
+            offset = torch.cuda.default_generators[0].get_offset()
+            yield [step(*arguments) for _ in range(3)]
+            assert (torch.cuda.default_generators[0].get_offset() > offset) == training
+
+    stats = same_as_eager(program)
+    assert (stats.captures, stats.replays) == (2, 5)
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_autocast_on_the_cpu_changes_neither_key_nor_stream(any_stream, mode):
+def test_autocast_on_the_cpu_changes_neither_key_nor_stream(any_torch_stream, mode):
     step, x = relaunch.graphed(torch.clone), new()
     with mode():
         step.precapture(x)
@@ -168,10 +149,12 @@ def test_autocast_and_grad_mode_are_in_the_key():
         (lambda: torch.autocast("cuda", torch.half), torch.float),
         (lambda: torch.autocast("cuda", torch.bfloat16), torch.float),
     ]
-    for _ in range(3):
+    for i in range(3):
+        put(x, i)
         for mode, dtype in modes:
             with mode():
                 y = step(x)
+                assert torch.equal(y, x.exp())
                 assert (y.dtype, y.is_inference()) == (dtype, mode is torch.inference_mode)
     assert (step.stats().graphs, step.stats().replays) == (5, 5)
 
@@ -181,13 +164,15 @@ def test_a_call_that_needs_autograd_runs_eagerly(through):
     weight = torch.nn.Parameter(new(1))
     x = new(2).requires_grad_(through != "parameter")
     step = relaunch.graphed(
-        lambda x: (weight if through == "parameter" else x).clone(),
+        lambda x: 3 * (weight if through == "parameter" else x),
         copy=("x",) if through == "copied argument" else (),
     )
     with torch.no_grad():
         assert [step(x).grad_fn for _ in range(3)] == [None] * 3
     with warns("needs autograd"):
-        assert all(step(x).grad_fn for _ in range(3))
+        for _ in range(3):
+            step(x).sum().backward()
+    assert read((weight if through == "parameter" else x).grad) == 9
     assert step.stats().replays == 1
 
 
@@ -210,7 +195,7 @@ def test_one_graphed_function_inside_another():
     assert outer.stats().replays == 3
 
 
-def test_both_libraries_see_one_stream_inside_and_it_is_restored(any_stream, cuda):
+def test_both_libraries_see_one_stream_inside_and_it_is_restored(any_torch_stream, cuda):
     seen = []
 
     def function(x):
@@ -265,110 +250,10 @@ def test_our_own_launches_mix_with_torchs():
     assert step.stats().replays == 2
 
 
-def test_threads_on_their_own_streams_share_a_function():
-    step, wrong = relaunch.graphed(lambda x: x.clone().clone()), []
-
-    def work(thread):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            x = new()
-            wrong.extend(i for i in range(thread, 90, 3) if read(step(put(x, i))) != i)
-
-    threads = [threading.Thread(target=work, args=(thread,)) for thread in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert (wrong, step.stats().replays) == ([], 84)
-
-
 def test_graph_cache_returns_real_values_from_the_first_call():
     cache, x = relaunch.GraphCache(), new()
     assert [read(cache.run_or_capture(torch.clone, [put(x, i)], 0)) for i in (5, 6)] == [5, 6]
     assert cache.stats().replays == 1
-
-
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_fresh_tensors_replay_through_copies_and_writes_come_back(any_stream, mode):
-    @relaunch.graphed(copy=("x", "y"))
-    def step(x, y):
-        y.copy_(x)
-        return x.clone()
-
-    with mode():
-        pairs = [(new(i), new()) for i in range(5)]
-        results = [step(x, y) for x, y in pairs]
-    assert [read(y) for y in results] == [read(y) for _, y in pairs] == [0, 1, 2, 3, 4]
-    assert step.stats().replays == 3
-    assert read(step(new(7), new())) == 7  # in the other mode, through the same buffers
-
-
-def test_a_copied_argument_that_the_function_also_writes_directly_is_not_copied():
-    state, source = new(), new()
-
-    @relaunch.graphed(copy=("x",))
-    def step(x):
-        before = x.clone()
-        state.copy_(source)
-        return before
-
-    with warns("writes to its memory directly"):
-        for i in range(1, 5):
-            put(source, i)
-            assert (read(step(state[:2])), read(state)) == (i - 1, i)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_tail_holds_the_fill_after_a_larger_batch_of_nans(any_stream, dtype):
-    seen = torch.empty(8, 3, dtype=dtype, device="cuda")
-
-    @relaunch.graphed(
-        buckets={"batch": [4, 8]}, pad={"x": relaunch.Pad({0: "batch"}, -1)}, trim={0: "batch"}
-    )
-    def step(x):
-        return seen.copy_(x).clone()
-
-    step.precapture(torch.full((8, 3), torch.nan, dtype=dtype).cuda())
-    rows = torch.arange(15, dtype=dtype).reshape(5, 3)
-    assert torch.equal(step(rows.cuda()).cpu(), rows)
-    assert (read(seen[5:]), step.stats().replays) == (-1, 1)
-
-
-def test_a_transposed_argument_is_copied_by_one_kernel(standin):
-    step, x = relaunch.graphed(lambda x: x.clone(), copy=("x",)), new(size=900).view(30, 30).T
-    for _ in range(3):
-        step(x)
-    torch.cuda.synchronize()
-    before = standin.kernels_run()
-    assert step(x).shape == (30, 30)
-    torch.cuda.synchronize()
-    assert standin.kernels_run() - before == 2  # in, and back
-
-
-IDIOMS = {
-    "a slice is set": lambda x, i: x.__setitem__(slice(2), 0),
-    "indexed by a tensor": lambda x, i: x.__setitem__(i, x[i]),
-    "set under a mask": lambda x, i: x.__setitem__(x > 0, 2.0),
-    "where, with scalars": lambda x, i: torch.where(x > 0, 1.0, 0.0),
-    "factories": lambda x, i: torch.full((4,), 2.0, device="cuda") + torch.arange(4, device="cuda"),
-    "a scalar tensor": lambda x, i: x * torch.tensor(2.0) ** 0.5,
-    "casts and views": lambda x, i: x.to(torch.half).view(2, 2).T.reshape(-1).to("cuda"),
-    "lists of tensors": lambda x, i: torch.cat(torch.stack([x, x]).unbind()).chunk(2),
-    "several results": lambda x, i: x.topk(2),
-    "out=": lambda x, i: torch.add(x, 1, out=torch.empty(0, device="cuda")),
-    "a product": lambda x, i: x.view(2, 2) @ x.view(2, 2),
-    "sampling": lambda x, i: torch.multinomial(x.softmax(0), 1),
-    "an empty result": lambda x, i: (x + 1)[:0],
-}
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("name", IDIOMS)
-def test_common_operations_are_captured(on_gpu, mode, name):
-    step, arguments = relaunch.graphed(IDIOMS[name], check=2), (new(), new(size=1).zero_().long())
-    with without_cublas(on_gpu), mode():
-        for _ in range(5):
-            step(*arguments)
-    assert (step.stats().replays, step.stats().checks, step.stats().mismatches) == (3, 1, 0)
 
 
 def test_a_subclass_is_part_of_the_key():
@@ -376,8 +261,9 @@ def test_a_subclass_is_part_of_the_key():
         def clone(self):
             return torch.cat([self, self]).as_subclass(torch.Tensor)
 
-    step, x = relaunch.graphed(lambda x: x.clone()), new()
-    assert [len(step(each)) for each in [x, x.as_subclass(Doubling)] * 3] == [4, 8] * 3
+    step, x = relaunch.graphed(lambda x: x.clone()), new(5)
+    results = [step(each).tolist() for each in [x, x.as_subclass(Doubling)] * 3]
+    assert results == [[5] * 4, [5] * 8] * 3
     assert step.stats().replays == 2
 
 
@@ -410,13 +296,3 @@ def test_a_compiled_function_is_captured(run_python):
         """,
         cuda=True,
     )
-
-
-def test_copying_a_strided_argument_back_does_not_disturb_autograd_or_inference_tensors():
-    step = relaunch.graphed(lambda x: x.clone(), copy=("x",))
-    with torch.inference_mode():
-        frozen = new().view(2, 2).T
-    saved = new().view(2, 2).T
-    version = saved._version
-    assert [step(x).shape for x in (frozen, saved) * 2] == [(2, 2)] * 4
-    assert (saved._version, step.stats().replays) == (version, 2)

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-import tvm_ffi
 
 import relaunch
 from relaunch import get_raw_stream, use_torch_stream
+
+pytestmark = pytest.mark.usefixtures("torch_values")
 
 SOURCE = """
 #include <relaunch/ffi.h>
@@ -48,19 +49,23 @@ def stream_seen_by(launcher, tensor):
 
 
 @pytest.mark.parametrize("wrap", [torch.cuda.stream, lambda stream: stream])
-def test_python_c_and_tvm_ffi_read_one_handle(k, wrap):
+def test_python_and_c_read_one_handle(k, wrap):
     stream, x = torch.cuda.Stream(), relaunch.empty(1, "float32", "cuda")
-    through_tvm_ffi = tvm_ffi.convert(k.read_stream_packed)
     with use_torch_stream(wrap(stream)) as context:
         assert type(context) is relaunch.TorchStreamContext
-        handles = {
-            *both(),
-            tvm_ffi.get_raw_stream(tvm_ffi.device("cuda:0")),
-            stream_seen_by(k.read_stream, x),
-            stream_seen_by(through_tvm_ffi, x),
-        }
-    assert handles == {stream.cuda_stream}
+        assert {*both(), stream_seen_by(k.read_stream, x)} == {stream.cuda_stream}
     assert both() == (0, 0)
+
+
+@pytest.mark.parametrize("wrap", [torch.cuda.stream, lambda stream: stream])
+def test_tvm_ffi_reads_that_handle_too(k, wrap):
+    import tvm_ffi
+
+    stream, x = torch.cuda.Stream(), relaunch.empty(1, "float32", "cuda")
+    through_tvm_ffi = tvm_ffi.convert(k.read_stream_packed)
+    with use_torch_stream(wrap(stream)):
+        assert tvm_ffi.get_raw_stream(tvm_ffi.device("cuda:0")) == stream.cuda_stream
+        assert stream_seen_by(through_tvm_ffi, x) == stream.cuda_stream
 
 
 def test_with_no_argument_it_follows_the_stream_current_at_entry():
@@ -73,6 +78,8 @@ def test_with_no_argument_it_follows_the_stream_current_at_entry():
 
 
 def test_it_nests_with_tvm_ffis():
+    import tvm_ffi
+
     outer, inner = torch.cuda.Stream(), torch.cuda.Stream()
     with use_torch_stream(torch.cuda.stream(outer)):
         with tvm_ffi.use_torch_stream(torch.cuda.stream(inner)):

@@ -1,0 +1,54 @@
+"""PyTorch under graphed on several threads.
+
+These compute only by copying. With torch_values the stand-in's kernels would need the GIL, which a
+thread may hold while it waits for PyTorch's allocator.
+"""
+
+import threading
+
+import pytest
+import torch
+from torch_helpers import NO_WARNINGS, new, put, read, reserved
+
+import relaunch
+
+pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
+
+
+def test_threads_on_their_own_streams_share_a_function():
+    step, wrong = relaunch.graphed(lambda x: x.clone().clone()), []
+
+    def work(thread):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = new()
+            wrong.extend(i for i in range(thread, 90, 3) if read(step(put(x, i))) != i)
+
+    threads = [threading.Thread(target=work, args=(thread,)) for thread in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (wrong, step.stats().replays) == ([], 84)
+
+
+def test_another_thread_allocates_and_copies_all_through_a_capture():
+    values = []
+
+    def other():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            values.append(read(new(len(values), size=(8 + len(values)) << 20)[-4:].clone()))
+
+    @relaunch.graphed
+    def step(x):
+        for _ in range(2):
+            x = x.clone()
+            if torch.cuda.is_current_stream_capturing():
+                thread = threading.Thread(target=other)
+                thread.start()
+                thread.join()
+        return x
+
+    x = new()
+    reserved()
+    assert [read(step(put(x, i))) for i in range(4)] == [0, 1, 2, 3]
+    assert (values, step.stats().replays) == ([0, 1], 2)
