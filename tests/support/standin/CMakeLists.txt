@@ -48,8 +48,8 @@ function(standin_library target side name soversion)
 endfunction()
 
 standin_library(standin_cuda driver cuda 1
-  arena.c calls.c capture.c context.c copy.c device.c event.c exec.c graph.c image.c inspect.c
-  launch.c memory.c module.c queue.c stream.c support.c trace.c user_object.c work.c)
+  addresses.c calls.c capture.c context.c copy.c device.c event.c exec.c graph.c image.c
+  inspect.c launch.c memory.c module.c queue.c stream.c support.c trace.c user_object.c work.c)
 
 standin_library(standin_cudart runtime cudart 13 device.c kernels.c memory.c runtime.c)
 target_link_libraries(standin_cudart PRIVATE standin_cuda)

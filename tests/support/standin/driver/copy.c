@@ -14,7 +14,7 @@ static bool fits(const struct block *block, CUdeviceptr address, size_t size) {
 static CUresult check_range(CUdeviceptr address, size_t size, enum side side) {
   const struct block *block = block_find(address);
   if (!block) {
-    REQUIRE(address && side != DEVICE && !arena_contains(address), INVALID_VALUE);
+    REQUIRE(address && side != DEVICE && !is_own_address(address), INVALID_VALUE);
     return CUDA_SUCCESS;
   }
   REQUIRE(fits(block, address, size), INVALID_VALUE);
@@ -24,7 +24,7 @@ static CUresult check_range(CUdeviceptr address, size_t size, enum side side) {
 }
 
 static bool usable_now(CUdeviceptr address, size_t size) {
-  if (!arena_contains(address)) return true;
+  if (!is_own_address(address)) return true;
   const struct block *block = block_find(address);
   return block && block->mapped && fits(block, address, size);
 }

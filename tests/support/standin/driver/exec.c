@@ -1,4 +1,4 @@
-/* Instantiated graphs: a snapshot, put in one order, that is launched as a single piece of work. */
+/* An instantiated graph is a snapshot of the nodes in one order, launched as one work item. */
 #include "driver/model.h"
 
 struct exec {

@@ -80,13 +80,13 @@ static CUdeviceptr word_at(const void *value, size_t index) {
  * it is all pointers or its kernel has a twin. */
 static bool holds_only_pointers(const void *value, size_t size) {
   for (size_t i = 0; i < size / sizeof(CUdeviceptr); ++i) {
-    if (word_at(value, i) && !arena_contains(word_at(value, i))) return false;
+    if (word_at(value, i) && !is_own_address(word_at(value, i))) return false;
   }
   return size % sizeof(CUdeviceptr) == 0;
 }
 
 static const char *pointer_fault(CUdeviceptr address, const struct context *context) {
-  if (!arena_contains(address)) return NULL;
+  if (!is_own_address(address)) return NULL;
   const struct block *block = block_find(address);
   if (!block) block = block_find(address - 1); /* one past the end is a valid pointer */
   if (!block || !block->mapped) return "was given a pointer to freed memory";

@@ -70,7 +70,7 @@ CUresult model_cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) 
   struct context *context;
   CUdeviceptr address;
   REQUIRE(pointer && size && flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY, INVALID_VALUE);
-  REQUIRE(!arena_contains((uintptr_t)pointer), INVALID_VALUE);
+  REQUIRE(!is_own_address((uintptr_t)pointer), INVALID_VALUE);
   TRY(context_for_allocation(&context));
   struct block *block = block_register(context, pointer, size);
   REQUIRE(block, HOST_MEMORY_ALREADY_REGISTERED);

@@ -84,7 +84,7 @@ struct context *context_of_device(CUdevice device); /* NULL if there is no such 
 CUresult context_current(struct context **out_context);
 void context_finish(struct context *context);
 
-/* arena.c and memory.c */
+/* addresses.c and memory.c */
 
 enum block_kind { BLOCK_DEVICE, BLOCK_PINNED, BLOCK_REGISTERED, BLOCK_GRAPH };
 
@@ -106,7 +106,7 @@ void block_release(struct block *block);
 void block_map(struct block *block);
 void block_set_owed(struct block *block, bool owed);
 void blocks_free_all(struct context *context);
-bool arena_contains(CUdeviceptr address);
+bool is_own_address(CUdeviceptr address); /* in the range that blocks are cut from, even if freed */
 static inline bool block_on_device(const struct block *block) {
   return block && (block->kind == BLOCK_DEVICE || block->kind == BLOCK_GRAPH);
 }

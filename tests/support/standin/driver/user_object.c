@@ -8,12 +8,12 @@ struct user_object {
   size_t references;
 };
 
-static struct list doomed;
+static struct list awaiting_destructors;
 
 static void release(struct user_object *object, size_t count) {
   if ((object->references -= count)) return;
   handle_close(object->handle);
-  list_append(&doomed, object);
+  list_append(&awaiting_destructors, object);
 }
 
 void user_objects_share(struct list *to, const struct list *from) {
@@ -29,8 +29,8 @@ void user_objects_release(struct list *objects) {
 }
 
 void user_objects_run_destructors(void) {
-  while (doomed.count) {
-    struct user_object *object = doomed.items[--doomed.count];
+  while (awaiting_destructors.count) {
+    struct user_object *object = awaiting_destructors.items[--awaiting_destructors.count];
     callback_enter();
     object->destroy(object->pointer);
     callback_leave();

@@ -1,4 +1,4 @@
-/* The life of one piece of work. */
+/* Creates, runs and releases a work item, such as a kernel launch, a copy or a whole graph. */
 #include "driver/model.h"
 
 struct work *work_create(CUgraphNodeType type, struct context *context) {

@@ -11,13 +11,13 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #endif
 
-#define ARENA_BYTES ((size_t)64 << 30)
+#define MAPPING_BYTES ((size_t)64 << 30)
 enum { ALIGNMENT = 256, CHUNK = 64 << 10 };
 
-static CUdeviceptr arena, cursor;
-static struct list blocks; /* by address; registered ones lie outside the arena */
+static CUdeviceptr mapping, cursor;
+static struct list blocks; /* by address; registered ones lie outside the mapping */
 
-bool arena_contains(CUdeviceptr address) { return arena && address - arena < ARENA_BYTES; }
+bool is_own_address(CUdeviceptr address) { return mapping && address - mapping < MAPPING_BYTES; }
 
 static struct block *block_at(size_t index) {
   return index < blocks.count ? blocks.items[index] : NULL;
@@ -60,22 +60,22 @@ static void return_pages(CUdeviceptr base, size_t size) {
   if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
 }
 
-static void map_arena(void) {
-  void *memory = mmap(NULL, ARENA_BYTES + 2 * CHUNK, PROT_READ | PROT_WRITE,
+static void reserve_addresses(void) {
+  void *memory = mmap(NULL, MAPPING_BYTES + 2 * CHUNK, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) die("cannot reserve addresses", "device memory");
-  madvise(memory, ARENA_BYTES, MADV_NOHUGEPAGE);
-  madvise(memory, ARENA_BYTES, MADV_DONTDUMP);
-  cursor = arena = round_up((uintptr_t)memory, CHUNK);
+  madvise(memory, MAPPING_BYTES, MADV_NOHUGEPAGE);
+  madvise(memory, MAPPING_BYTES, MADV_DONTDUMP);
+  cursor = mapping = round_up((uintptr_t)memory, CHUNK);
 }
 
 static CUdeviceptr find_room(size_t size) {
   bool wrapped = false;
   for (CUdeviceptr base = cursor;;) {
-    if (base + size > arena + ARENA_BYTES) {
+    if (base + size > mapping + MAPPING_BYTES) {
       if (wrapped) return 0;
       wrapped = true;
-      base = arena;
+      base = mapping;
     }
     const struct block *obstacle = last_overlapping(base - 1, size + 1);
     if (!obstacle) return base;
@@ -94,7 +94,7 @@ static struct block *insert(struct context *context, enum block_kind kind, CUdev
 
 struct block *block_create(struct context *context, enum block_kind kind, size_t size) {
   if (size > DEVICE_MEMORY_BYTES - (kind == BLOCK_PINNED ? 0 : context->bytes_used)) return NULL;
-  if (!arena) map_arena();
+  if (!mapping) reserve_addresses();
   CUdeviceptr base = find_room(footprint(size)), previous = cursor;
   if (!base) return NULL;
   struct block *block = insert(context, kind, base, size);
