@@ -1,8 +1,16 @@
-# The CUDA back end on the stand-in.
-rln_test_program(cuda_test fixture.c abi_test.cc results_test.c capture_test.c check_test.c
-  failure_test.c process_test.c)
-target_link_libraries(cuda_test PRIVATE standin_cuda)
-target_link_options(cuda_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+# The CUDA back end. cuda_test runs on the stand-in. cuda_any_driver_test, which gpu-check runs, has
+# the tests that need none of its controls, and uses the libcuda.so.1 that the loader finds.
+set(for_any_driver fixture.c abi_test.cc capture_test.c check_test.c process_test.c results_test.c)
+rln_test_program(cuda_test ${for_any_driver} cost_test.c devices_test.c failure_test.c)
+rln_test_program(cuda_any_driver_test ${for_any_driver})
+foreach(target IN ITEMS cuda_test cuda_any_driver_test)
+  target_link_libraries(${target} PRIVATE standin_cuda)
+  target_link_options(${target} PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+endforeach()
+target_compile_definitions(cuda_any_driver_test PRIVATE ANY_DRIVER)
+target_compile_options(cuda_any_driver_test PRIVATE
+  $<$<COMPILE_LANGUAGE:C>:-Werror=implicit-function-declaration>)
+set_target_properties(cuda_any_driver_test PROPERTIES SKIP_BUILD_RPATH ON)
 add_test(NAME cuda COMMAND cuda_test)
 
 # Linked to no driver. It redirects dlopen, so that a real one on the machine changes nothing.

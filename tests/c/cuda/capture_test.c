@@ -32,9 +32,9 @@ TEST(a_thousand_bodies_that_fail_during_capture_leave_nothing) {
     CHECK(!rln_stream_current(CUDA0));
     expect_no_graphs();
   }
-  EXPECT(standin_calls("cuStreamBeginCapture"), 1000);
-  EXPECT(standin_live("stream"), 1);
-  EXPECT(standin_live("event"), 0);
+  ON_STANDIN(EXPECT(standin_calls("cuStreamBeginCapture"), 1000));
+  ON_STANDIN(EXPECT(standin_live("stream"), 1));
+  ON_STANDIN(EXPECT(standin_live("event"), 0));
   EXPECT(read_number(work.y), 0);
   rln_cache_destroy(cache);
 }
@@ -131,7 +131,7 @@ TEST(global_mode_refuses_another_threads_allocation_but_not_the_librarys) {
   neighbour = use_the_library;
   rln_cache *cache = captured(global, add_beside_a_neighbour, &work);
   OK(rln_cache_clear(cache));
-  EXPECT(standin_live("memory"), 2);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2));
   neighbour = allocate_and_copy;
   run(cache, add_beside_a_neighbour, &work);
   EXPECT(run(cache, add_beside_a_neighbour, &work), RLN_RAN_EAGERLY);
@@ -150,7 +150,7 @@ static void finish_and_launch(CUstream stream, int launches) {
   OK(cuGraphDestroy(graph));
 }
 
-TEST(a_cached_key_is_recorded_into_a_strangers_capture) {
+TEST(a_cached_key_is_recorded_into_another_librarys_capture) {
   use_device(0);
   CUstream stream = use_new_stream();
   axpy work = new_axpy();
@@ -164,7 +164,7 @@ TEST(a_cached_key_is_recorded_into_a_strangers_capture) {
   rln_cache_destroy(cache);
 }
 
-TEST(a_cache_dropped_during_a_strangers_capture_is_destroyed_afterwards) {
+TEST(a_cache_dropped_during_another_librarys_capture_is_destroyed_afterwards) {
   use_device(0);
   CUstream stream = use_new_stream();
   axpy work = new_axpy();
@@ -176,15 +176,15 @@ TEST(a_cache_dropped_during_a_strangers_capture_is_destroyed_afterwards) {
   OK(launch_axpy(&work, stream));
   rln_cache_destroy(cache);
   rln_object_release(owner);
-  EXPECT(standin_live("exec"), 1);
+  ON_STANDIN(EXPECT(standin_live("exec"), 1));
   finish_and_launch(stream, 1);
   OK(rln_stream_synchronize(CUDA0, stream));
   expect_no_graphs();
-  EXPECT(standin_live("memory"), 2);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2));
   EXPECT(read_number(work.y), 3);
 }
 
-TEST(housekeeping_spares_a_strangers_capture_on_a_stream_that_is_not_current) {
+TEST(housekeeping_spares_another_librarys_capture_on_a_stream_that_is_not_current) {
   use_device(0);
   use_new_stream();
   axpy work = new_axpy();
@@ -204,7 +204,7 @@ TEST(housekeeping_spares_a_strangers_capture_on_a_stream_that_is_not_current) {
   EXPECT(read_number(work.y), 3);
   OK(rln_alloc(CUDA0, 4, &data, &owner));
   rln_object_release(owner);
-  EXPECT(standin_live("memory"), 2);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2));
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   OK(cuThreadExchangeStreamCaptureMode(&mode));
   EXPECT(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -261,7 +261,7 @@ TEST(a_graph_that_frees_what_it_allocates_replays_in_flat_memory_and_is_charged_
   rln_cache *cache = captured((rln_cache_options){.check = 2500}, add_through_an_allocation, &work);
   for (int i = 2; i < 10000; i++) run(cache, add_through_an_allocation, &work);
   EXPECT(read_number(work.y), 10000);
-  EXPECT(standin_live("memory"), 2);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2));
   const rln_stats stats = stats_of(cache);
   CHECK(stats.replays == 9998 && stats.checks == 3 && stats.mismatches == 0);
   EXPECT(stats.bytes >> 10, 1024 + 16 + 4 * 8);

@@ -1,6 +1,5 @@
 /* What check mode says of CUDA graphs, and how they are drawn. */
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "fixture.h"
@@ -13,29 +12,21 @@ static rln_status add_three_times(void *context, rln_stream stream) {
   return RLN_OK;
 }
 
-static void expect_found(rln_cache *cache, rln_body body, void *context, const char *words) {
-  const uint64_t before = stats_of(cache).mismatches;
-  EXPECT(run(cache, body, context), RLN_RAN_CHECK);
-  EXPECT(run(cache, body, context), RLN_RAN_CHECK);
-  EXPECT(stats_of(cache).mismatches, before + 1);
-  expect_explained(cache, words);
-}
-
 TEST(check_mode_names_the_launch_the_argument_and_both_values) {
   use_device(0);
   const axpy one = new_axpy();
   axpy work[] = {one, one, one};
   rln_cache *cache = captured(CHECKED, add_three_times, work);
   work[1].a = 2.5F;
-  expect_found(cache, add_three_times, work, "launch 2 (axpy), argument 1: was 1.0, now 2.5");
+  expect_mismatch(cache, add_three_times, work, "launch 2 (axpy), argument 1: was 1.0, now 2.5");
   EXPECT(read_number(one.y), 6 + 9);
   rln_cache_destroy(cache);
   cache = captured(CHECKED, add_three_times, work);
   work[2].x = new_number(3);
-  expect_found(cache, add_three_times, work, "launch 3 (axpy), argument 2: was 0x");
+  expect_mismatch(cache, add_three_times, work, "launch 3 (axpy), argument 2: was 0x");
   work[0].blocks = 4;
-  expect_found(cache, add_three_times, work,
-               "launch 1 (axpy), grid size: was (1, 1, 1), now (4, 1, 1)");
+  expect_mismatch(cache, add_three_times, work,
+                  "launch 1 (axpy), grid size: was (1, 1, 1), now (4, 1, 1)");
   rln_cache_destroy(cache);
   expect_no_graphs();
 }
@@ -57,40 +48,11 @@ TEST(check_mode_sees_the_drivers_fills_and_copies_and_new_launches) {
   axpy work = new_axpy();
   rln_cache *cache = captured(CHECKED, fill_copy_and_add, &work);
   fill_value = 9;
-  expect_found(cache, fill_copy_and_add, &work, "launch 1 (fill), argument 2: was 0, now 9");
+  expect_mismatch(cache, fill_copy_and_add, &work, "launch 1 (fill), argument 2: was 0, now 9");
   copied_bytes = 2;
-  expect_found(cache, fill_copy_and_add, &work, "launch 2 (copy), argument 3: was 4, now 2");
+  expect_mismatch(cache, fill_copy_and_add, &work, "launch 2 (copy), argument 3: was 4, now 2");
   extra_launches = 1;
-  expect_found(cache, fill_copy_and_add, &work, "launch 3 (axpy) is new");
-  rln_cache_destroy(cache);
-}
-
-TEST(check_mode_compares_launch_sizes_on_a_driver_that_cannot_name_or_size_kernels) {
-  setenv("STANDIN_DRIVER_VERSION", "12000", 1);
-  use_device(0);
-  axpy work = new_axpy();
-  rln_cache *cache = captured(CHECKED, launch_axpy, &work);
-  work.blocks = 2;
-  expect_found(cache, launch_axpy, &work, "launch 1 (the kernel 0x");
-  EXPECT(standin_calls("cuFuncGetParamInfo") + standin_calls("cuFuncGetName"), 0);
-  rln_cache_destroy(cache);
-}
-
-static void keep_warning(void *text, int32_t level, const char *message) {
-  if (level == RLN_LOG_WARNING) snprintf(text, 256, "%s", message);
-}
-
-TEST(a_check_that_cannot_read_the_graphs_says_so_and_uses_the_fresh_one) {
-  use_device(0);
-  axpy work = new_axpy();
-  rln_cache *cache = captured(CHECKED, launch_axpy, &work);
-  char warning[256] = "";
-  rln_set_log_callback(keep_warning, warning);
-  standin_fail("cuGraphKernelNodeGetParams", 1, CUDA_ERROR_UNKNOWN);
-  work.a = 5;
-  EXPECT(run(cache, launch_axpy, &work), RLN_RAN_CHECK);
-  EXPECT(read_number(work.y), 7);
-  CONTAINS(warning, "check mode compared nothing: CUDA could not read a graph");
+  expect_mismatch(cache, fill_copy_and_add, &work, "launch 3 (axpy) is new");
   rln_cache_destroy(cache);
 }
 
@@ -177,7 +139,7 @@ TEST(a_fork_is_drawn_as_a_diamond_and_check_mode_sees_it_go) {
            "    g1_2 -> g1_3;\n  }");
   free(text);
   forks = false;
-  expect_found(cache, run_a_diamond, &work, "wait for each other in another order");
+  expect_mismatch(cache, run_a_diamond, &work, "wait for each other in another order");
   rln_cache_destroy(cache);
 }
 
@@ -203,7 +165,7 @@ TEST(check_mode_looks_inside_a_child_graph) {
   const rln_cache_options relaxed = {.check = 1, .capture_mode = RLN_CAPTURE_RELAXED};
   rln_cache *cache = captured(relaxed, splice_a_child_graph, &work);
   work.a = 3;
-  expect_found(cache, splice_a_child_graph, &work, "(axpy), argument 1: was 1.0, now 3.0");
+  expect_mismatch(cache, splice_a_child_graph, &work, "(axpy), argument 1: was 1.0, now 3.0");
   EXPECT(read_number(work.y), 8);
   rln_cache_destroy(cache);
 }

@@ -1,4 +1,6 @@
-/* Driver calls and host allocations that fail: an error or the right result, and nothing left. */
+/* Driver calls that fail or are missing, and host allocations that fail. Each gives an error or the
+ * right result, and leaves nothing behind. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -280,4 +282,49 @@ TEST(a_stream_that_is_not_the_drivers_is_an_error) {
   FAILS(try_run(cache, launch_axpy, &work), RLN_DRIVER_ERROR, "CUDA_ERROR_INVALID_HANDLE");
   rln_cache_destroy(cache);
   expect_no_graphs();
+}
+
+TEST(calls_through_misses_hits_evictions_and_failed_captures_each_add_one) {
+  use_device(0);
+  use_new_stream();
+  axpy work = new_axpy();
+  rln_cache *cache = new_cache((rln_cache_options){.max_graphs = 3});
+  for (int i = 0; i < 1000; i++) {
+    if (i % 70 == 0) standin_fail("cuGraphInstantiateWithFlags", 1, CUDA_ERROR_OUT_OF_MEMORY);
+    run_keyed(cache, CUDA0, i / 20 % 7, launch_axpy, &work);
+  }
+  EXPECT(read_number(work.y), 1000);
+  const rln_stats stats = stats_of(cache);
+  CHECK(stats.replays > 500 && stats.evictions > 5 && stats.failures > 5);
+  rln_cache_destroy(cache);
+  expect_no_graphs();
+}
+
+TEST(check_mode_compares_launch_sizes_on_a_driver_that_cannot_name_or_size_kernels) {
+  setenv("STANDIN_DRIVER_VERSION", "12000", 1);
+  use_device(0);
+  axpy work = new_axpy();
+  rln_cache *cache = captured((rln_cache_options){.check = 1}, launch_axpy, &work);
+  work.blocks = 2;
+  expect_mismatch(cache, launch_axpy, &work, "launch 1 (the kernel 0x");
+  EXPECT(standin_calls("cuFuncGetParamInfo") + standin_calls("cuFuncGetName"), 0);
+  rln_cache_destroy(cache);
+}
+
+static void keep_warning(void *text, int32_t level, const char *message) {
+  if (level == RLN_LOG_WARNING) snprintf(text, 256, "%s", message);
+}
+
+TEST(a_check_that_cannot_read_the_graphs_says_so_and_uses_the_fresh_one) {
+  use_device(0);
+  axpy work = new_axpy();
+  rln_cache *cache = captured((rln_cache_options){.check = 1}, launch_axpy, &work);
+  char warning[256] = "";
+  rln_set_log_callback(keep_warning, warning);
+  standin_fail("cuGraphKernelNodeGetParams", 1, CUDA_ERROR_UNKNOWN);
+  work.a = 5;
+  EXPECT(run(cache, launch_axpy, &work), RLN_RAN_CHECK);
+  EXPECT(read_number(work.y), 7);
+  CONTAINS(warning, "check mode compared nothing: CUDA could not read a graph");
+  rln_cache_destroy(cache);
 }

@@ -1,5 +1,6 @@
 #include "fixture.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -24,6 +25,13 @@ static void axpy_twin(const unsigned grid[3], const unsigned block[3], void **pa
   **(float **)params[2] += (float)grid[0] * *(float *)params[0] * **(float **)params[1];
 }
 
+/* A real driver has no such function, and runs the PTX. */
+static void register_twin(void) {
+  void (*add)(const char *, __typeof__(axpy_twin) *, int, const size_t *) =
+      dlsym(RTLD_DEFAULT, "standin_register_kernel");
+  if (add) add("axpy", axpy_twin, 3, (size_t[]){4, 8, 8});
+}
+
 static CUfunction functions[2];
 
 CUcontext use_device(int id) {
@@ -33,7 +41,7 @@ CUcontext use_device(int id) {
   OK(cuDevicePrimaryCtxRetain(&context, id));
   OK(cuCtxSetCurrent(context));
   if (functions[id]) return context;
-  standin_register_kernel("axpy", axpy_twin, 3, (size_t[]){4, 8, 8});
+  register_twin();
   OK(cuModuleLoadData(&module, PTX));
   OK(cuModuleGetFunction(&functions[id], module, "axpy"));
   return context;
@@ -50,12 +58,19 @@ CUdeviceptr new_number(float value) {
   CUdeviceptr number;
   OK(cuMemAlloc(&number, sizeof value));
   OK(cuMemcpyHtoD(number, &value, sizeof value));
+#ifdef ANY_DRIVER
+  OK(cuStreamSynchronize(NULL)); /* a GPU may still be copying, unseen by a non-blocking stream */
+#endif
   return number;
 }
 
 float read_number(CUdeviceptr number) {
   float value;
+#ifdef ANY_DRIVER
+  OK(cuCtxSynchronize());
+#else
   standin_finish();
+#endif
   OK(cuMemcpyDtoH(&value, number, sizeof value));
   return value;
 }
@@ -125,10 +140,18 @@ void expect_explained(rln_cache *cache, const char *part) {
   free(text);
 }
 
+void expect_mismatch(rln_cache *cache, rln_body body, void *context, const char *words) {
+  const uint64_t before = stats_of(cache).mismatches;
+  EXPECT(run(cache, body, context), RLN_RAN_CHECK);
+  EXPECT(run(cache, body, context), RLN_RAN_CHECK);
+  EXPECT(stats_of(cache).mismatches, before + 1);
+  expect_explained(cache, words);
+}
+
 void expect_no_graphs(void) {
-  EXPECT(standin_live("graph"), 0);
-  EXPECT(standin_live("exec"), 0);
-  EXPECT(standin_live("capture"), 0);
+  ON_STANDIN(EXPECT(standin_live("graph"), 0));
+  ON_STANDIN(EXPECT(standin_live("exec"), 0));
+  ON_STANDIN(EXPECT(standin_live("capture"), 0));
 }
 
 void on_another_thread(void *(*action)(void *), void *context) {

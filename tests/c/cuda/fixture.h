@@ -7,7 +7,15 @@
 
 #include "harness.h"
 #include "relaunch/cache.h"
+
+/* With ANY_DRIVER the tests are built for gpu-check, and the stand-in's controls are not declared.
+ * A statement that uses one goes inside ON_STANDIN, which then leaves it out. */
+#ifdef ANY_DRIVER
+#define ON_STANDIN(statement)
+#else
 #include "standin.h"
+#define ON_STANDIN(statement) statement
+#endif
 
 #define CUDA0 ((rln_device){RLN_DEVICE_CUDA, 0})
 #define CUDA1 ((rln_device){RLN_DEVICE_CUDA, 1})
@@ -41,11 +49,12 @@ uint32_t run_keyed(rln_cache *cache, rln_device device, uint64_t key, rln_body b
 rln_cache *captured(rln_cache_options options, rln_body body, void *context); /* by two calls */
 rln_stats stats_of(rln_cache *cache);
 void expect_explained(rln_cache *cache, const char *part);
+/* Check mode finds a difference once in two calls, and describes it with these words. */
+void expect_mismatch(rln_cache *cache, rln_body body, void *context, const char *words);
 void expect_no_graphs(void);
 void on_another_thread(void *(*action)(void *), void *context);
 
-/* Host allocations by the library and the tests. The one that reaches `failing_allocation` fails.
- */
+/* Counts the host allocations of the library and the tests. Number `failing_allocation` fails. */
 extern _Atomic long allocations, failing_allocation;
 
 #endif

@@ -1,32 +1,10 @@
-/* What a hit costs, and how graphs fare with threads, clearing and forks. */
+/* How graphs fare with threads, clearing and forks. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "fixture.h"
-
-static long driver_calls_of_a_hit(rln_cache *cache, axpy *work) {
-  const long calls = standin_calls(NULL), allocated = allocations;
-  EXPECT(run(cache, launch_axpy, work), RLN_RAN_REPLAY);
-  EXPECT(allocations, allocated);
-  return standin_calls(NULL) - calls;
-}
-
-TEST(a_hit_makes_at_most_four_driver_calls_and_allocates_nothing) {
-  use_device(0);
-  axpy work = new_axpy();
-  rln_cache *cache = captured((rln_cache_options){0}, launch_axpy, &work);
-  EXPECT(driver_calls_of_a_hit(cache, &work), 3);
-  use_new_stream();
-  EXPECT(driver_calls_of_a_hit(cache, &work), 4 + 1); /* it waits for the last stream, once */
-  EXPECT(driver_calls_of_a_hit(cache, &work), 4);
-  use_device(1);
-  EXPECT(driver_calls_of_a_hit(cache, &work), 4 + 2); /* it switches device, and back */
-  EXPECT(standin_calls("cuGraphLaunch"), 5);
-  EXPECT(read_number(work.y), 6);
-  rln_cache_destroy(cache);
-}
 
 TEST(clear_leaves_no_graph_and_no_replay_unfinished) {
   use_device(0);
@@ -35,10 +13,11 @@ TEST(clear_leaves_no_graph_and_no_replay_unfinished) {
   rln_cache *cache = new_cache((rln_cache_options){.max_graphs = 4});
   for (int i = 0; i < 60; i++) run_keyed(cache, CUDA0, i / 3, launch_axpy, &work);
   run_keyed(cache, CUDA0, 19, launch_axpy, &work);
-  CHECK(stats_of(cache).evictions > 0 && standin_live("exec") >= 4);
+  CHECK(stats_of(cache).evictions > 0);
+  ON_STANDIN(CHECK(standin_live("exec") >= 4));
   OK(rln_cache_clear(cache));
   expect_no_graphs();
-  EXPECT(standin_live("event"), 0);
+  ON_STANDIN(EXPECT(standin_live("event"), 0));
   EXPECT(read_number(work.y), 61);
   rln_cache_destroy(cache);
 }
@@ -56,7 +35,7 @@ TEST(a_forked_child_makes_no_driver_call_and_the_parent_still_replays) {
   for (int i = 0; i < 12; i++) run_keyed(cache, CUDA0, i % 4, launch_axpy, &work);
   const pid_t child = fork();
   if (!child) {
-    const long calls = standin_calls(NULL);
+    ON_STANDIN(const long calls = standin_calls(NULL));
     char *text;
     bool ran = false, *flag = &ran;
     FAILS(try_run(cache, launch_axpy, &work), RLN_NOT_REPLAYED, "forked");
@@ -67,7 +46,7 @@ TEST(a_forked_child_makes_no_driver_call_and_the_parent_still_replays) {
     rln_object_release(owner);
     OK(rln_cache_clear(cache));
     rln_cache_destroy(cache);
-    EXPECT(standin_calls(NULL), calls);
+    ON_STANDIN(EXPECT(standin_calls(NULL), calls));
     _exit(0);
   }
   int status = -1;
@@ -117,5 +96,5 @@ TEST(threads_open_capture_check_evict_draw_and_free_at_once) {
   EXPECT(stats.failures + stats.mismatches, 0);
   rln_cache_destroy(shared);
   expect_no_graphs();
-  EXPECT(standin_live("memory"), 2 * THREADS);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2 * THREADS));
 }

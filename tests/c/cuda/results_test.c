@@ -23,22 +23,6 @@ TEST(another_buffer_or_scalar_in_the_key_gives_its_own_result) {
   rln_cache_destroy(cache);
 }
 
-TEST(calls_through_misses_hits_evictions_and_failed_captures_each_add_one) {
-  use_device(0);
-  use_new_stream();
-  axpy work = new_axpy();
-  rln_cache *cache = new_cache((rln_cache_options){.max_graphs = 3});
-  for (int i = 0; i < 1000; i++) {
-    if (i % 70 == 0) standin_fail("cuGraphInstantiateWithFlags", 1, CUDA_ERROR_OUT_OF_MEMORY);
-    run_keyed(cache, CUDA0, i / 20 % 7, launch_axpy, &work);
-  }
-  EXPECT(read_number(work.y), 1000);
-  const rln_stats stats = stats_of(cache);
-  CHECK(stats.replays > 500 && stats.evictions > 5 && stats.failures > 5);
-  rln_cache_destroy(cache);
-  expect_no_graphs();
-}
-
 /* Leaves 3 in a new buffer. */
 static rln_status make_three(axpy work, rln_stream stream, CUdeviceptr *out, rln_object **owner) {
   void *data;
@@ -83,7 +67,7 @@ TEST(an_output_that_the_body_allocates_holds_real_values_on_every_call) {
   }
   EXPECT(stats_of(cache).replays, 2);
   rln_cache_destroy(cache);
-  EXPECT(standin_live("memory"), 2);
+  ON_STANDIN(EXPECT(standin_live("memory"), 2));
 }
 
 static rln_status add_a_temporary(void *context, rln_stream stream) {
@@ -105,7 +89,7 @@ TEST(a_temporary_that_the_body_frees_lives_as_long_as_the_graph) {
   rln_cache_destroy(cache);
   EXPECT(read_number(work.y), 9);
   EXPECT(read_number(later), 77);
-  EXPECT(standin_live("memory"), 3);
+  ON_STANDIN(EXPECT(standin_live("memory"), 3));
 }
 
 static rln_object *scratch;
@@ -133,68 +117,10 @@ TEST(shared_scratch_that_is_regrown_stays_with_the_graph_that_holds_it) {
   EXPECT(run(cache, add_through_scratch, &work), RLN_RAN_REPLAY);
   EXPECT(read_number(work.y), 15);
   EXPECT(read_number(canary), 77);
-  EXPECT(standin_live("memory"), 5);
+  ON_STANDIN(EXPECT(standin_live("memory"), 5));
   rln_cache_destroy(cache);
   rln_object_release(scratch);
-  EXPECT(standin_live("memory"), 3);
-}
-
-TEST(one_key_on_two_devices_is_two_graphs_and_the_callers_device_stays) {
-  axpy work[2];
-  CUcontext mine = NULL, now;
-  for (int id = 0; id < 2; id++) {
-    mine = use_device(id);
-    work[id] = new_axpy();
-  }
-  rln_cache *cache = new_cache((rln_cache_options){0});
-  for (int i = 0; i < 9; i++) {
-    run_keyed(cache, (rln_device){RLN_DEVICE_CUDA, i % 2}, 0, launch_axpy, &work[i % 2]);
-    OK(cuCtxGetCurrent(&now));
-    CHECK(now == mine);
-  }
-  EXPECT(read_number(work[0].y), 5);
-  EXPECT(read_number(work[1].y), 4);
-  EXPECT(stats_of(cache).graphs, 2);
-  rln_cache_destroy(cache);
-}
-
-static rln_status add_on_the_other_device(void *context, rln_stream stream) {
-  (void)stream;
-  use_device(1);
-  OK(launch_axpy(context, NULL));
-  use_device(0);
-  return RLN_OK;
-}
-
-TEST(a_body_whose_work_is_on_another_device_is_never_replayed) {
-  use_device(1);
-  axpy work = new_axpy();
-  use_device(0);
-  rln_cache *cache = new_cache((rln_cache_options){0});
-  for (int i = 0; i < 10; i++) run(cache, add_on_the_other_device, &work);
-  EXPECT(read_number(work.y), 10);
-  expect_explained(cache, "launched nothing");
-  expect_no_graphs();
-  rln_cache_destroy(cache);
-}
-
-static rln_status add_and_switch_device(void *context, rln_stream stream) {
-  OK(launch_axpy(context, stream));
-  use_device(1);
-  return RLN_OK;
-}
-
-TEST(a_body_that_leaves_another_device_current_is_never_replayed) {
-  use_device(0);
-  axpy work = new_axpy();
-  rln_cache *cache = new_cache((rln_cache_options){0});
-  for (int i = 0; i < 4; i++) {
-    use_device(0);
-    CHECK(run(cache, add_and_switch_device, &work) <= RLN_RAN_WARM_UP);
-  }
-  EXPECT(read_number(work.y), 4);
-  expect_explained(cache, "leaves another CUDA device current");
-  rln_cache_destroy(cache);
+  ON_STANDIN(EXPECT(standin_live("memory"), 3));
 }
 
 static CUstream bound;
