@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-import tvm_ffi
 
 import relaunch
 
@@ -18,7 +17,6 @@ import relaunch
         (2, 1),
         (np.int32(2), np.uint8(1)),
         (relaunch.device("cuda:1"),),
-        (tvm_ffi.device("cuda:1"),),
     ],
     ids=repr,
 )
@@ -27,6 +25,12 @@ def test_each_spelling_gives_the_same_device(arguments):
         device = make(*arguments)
         assert (device.type, device.index, device.dlpack_device_type()) == ("cuda", 1, 2)
         assert {relaunch.device("cuda:1"): "found"}[device] == "found"
+
+
+def test_a_device_of_tvm_ffi_is_a_spelling_too():
+    import tvm_ffi
+
+    test_each_spelling_gives_the_same_device((tvm_ffi.device("cuda:1"),))
 
 
 def test_the_index_is_optional_and_has_a_keyword():
@@ -47,6 +51,8 @@ def test_a_device_survives_pickle_copy_and_repr(device):
 
 
 def test_names_and_codes_are_those_of_tvm_ffi():
+    import tvm_ffi
+
     for name, code in tvm_ffi.Device._DEVICE_NAME_TO_TYPE.items():
         assert relaunch.device(name).dlpack_device_type() == code, name
         assert relaunch.device(tvm_ffi.device(name, 2)) == relaunch.device(code, 2)
@@ -84,6 +90,8 @@ def test_a_bad_device_is_refused_by_name(arguments, error, message):
 
 @pytest.mark.parametrize("index", [-1, 100_000_000])
 def test_an_absurd_device_of_tvm_ffi_never_reaches_its_table(index):
+    import tvm_ffi
+
     device = tvm_ffi.Device(2, index)
     with pytest.raises(ValueError, match=f"id {index} "):
         relaunch.use_raw_stream(device, 1)
@@ -92,6 +100,8 @@ def test_an_absurd_device_of_tvm_ffi_never_reaches_its_table(index):
 
 
 def test_a_new_object_at_an_old_address_is_read_anew():
+    import tvm_ffi
+
     for index in range(200):
         assert relaunch.device(f"cuda:{index}").index == index
         assert relaunch.device(tvm_ffi.Device(2, index)).index == index

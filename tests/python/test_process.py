@@ -40,7 +40,7 @@ def test_importing_loads_no_framework_and_no_driver(run_python, build_dir):
         maps = open("/proc/self/maps").read()
         assert "libcuda" not in maps and "libOpenCL" not in maps
         """,
-        env={"LD_LIBRARY_PATH": str(build_dir / "standin")},
+        env={"LD_LIBRARY_PATH": str(build_dir / "standin"), "LD_PRELOAD": ""},
     )
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tvm_ffi
 
 import relaunch
 
@@ -16,6 +15,8 @@ def add():
 
 
 def test_each_call_has_the_effect_of_one_run_and_each_shape_a_graph(add):
+    import tvm_ffi
+
     vm, x, y = relaunch.GraphCache(), np.ones(1, "float32"), np.zeros(1, "float32")
     runs = []
 
