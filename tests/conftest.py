@@ -135,6 +135,23 @@ def any_torch_stream(request, cuda):
     torch.cuda.synchronize()
 
 
+@pytest.fixture
+def one_torch_rank(cuda, monkeypatch):
+    """A process group of one. NCCL cannot start on the stand-in, so there it is PyTorch's fake."""
+    dist = importlib.import_module("torch.distributed")
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        monkeypatch.setenv(variable, "lo")
+    backend = "nccl"
+    if importlib.import_module("standin").find():
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")  # registers it
+        backend = "fake"
+    dist.init_process_group(
+        f"cpu:gloo,cuda:{backend}", store=dist.HashStore(), rank=0, world_size=1
+    )
+    yield
+    dist.destroy_process_group()
+
+
 @pytest.fixture(scope="session")
 def run_python():
     """Run code in a new interpreter, expect it to succeed, and give the finished process.

@@ -6,14 +6,18 @@ import statistics
 import sys
 import traceback
 from pathlib import Path
+from typing import NamedTuple
 
+import standin
 import torch
+import torch_values
 import transformers
 
 import relaunch
 
 EXAMPLE = runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples/decode/main.py"))
 PROMPT = [[5, 17, 3, 42]]
+COMPILED = "torch.compile"
 
 
 def eager(decoder):
@@ -70,22 +74,6 @@ def make_model(options):
     return transformers.GPT2LMHeadModel(config).eval().to("cuda")
 
 
-def avoid_cublas():
-    """Gives a library that must be kept, in which matrix products are sums of plain products."""
-
-    def product(a, b, *, out=None):
-        return torch.sum(a.unsqueeze(-1) * b.unsqueeze(-3), dim=-2, out=out)
-
-    def biased(bias, a, b, *, beta=1, alpha=1, out=None):
-        return torch.add(beta * bias, product(a, b), alpha=alpha, out=out)
-
-    library = torch.library.Library("aten", "IMPL")
-    for name, function in {"mm": product, "bmm": product, "addmm": biased}.items():
-        library.impl(name, function, "CUDA")
-        library.impl(f"{name}.out", function, "CUDA")
-    return library
-
-
 class Contender:
     """One way, with a KV cache of its own."""
 
@@ -100,31 +88,47 @@ class Contender:
         return EXAMPLE["generate"](self.decoder, self.step, self.prompt, self.count)
 
 
-def race(contenders, rounds, compares):
-    """Prints a row for each, timed in turn, and gives the names of those that differ from eager."""
+class Result(NamedTuple):
+    rate: float  # the median, in tokens a second
+    same_tokens: bool | None  # None if they were not compared
+
+
+def race(contenders, rounds, without_values=()):
+    """Times the contenders in turn, prints a row for each, and gives each one's result."""
     runs = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             runs[name].append(contender.generate())
-    expected, differing = runs["eager"][0][0], []
-    eager_rate = statistics.median(rate for _, rate in runs["eager"])
+    expected, results = runs["eager"][0][0], {}
     print(f"\n{'':24}{'tokens/s':>10}{'slowest':>10}{'fastest':>10}{'x eager':>9}  tokens")
-    for name, results in runs.items():
-        rates = [rate for _, rate in results]
-        same = all(tokens == expected for tokens, _ in results)
-        if compares and not same:
-            differing.append(name)
-        verdict = "not compared" if not compares else "the same" if same else "DIFFERENT"
+    for name, its_runs in runs.items():
+        rates = [rate for _, rate in its_runs]
+        same = None if name in without_values else all(t == expected for t, _ in its_runs)
         middle = statistics.median(rates)
-        figures = f"{middle:10.1f}{min(rates):10.1f}{max(rates):10.1f}{middle / eager_rate:9.2f}"
+        results[name] = Result(middle, same)
+        speedup = middle / results["eager"].rate
+        figures = f"{middle:10.1f}{min(rates):10.1f}{max(rates):10.1f}{speedup:9.2f}"
+        verdict = {None: "not compared", True: "the same", False: "DIFFERENT"}[same]
         print(f"{name:24}{figures}  {verdict}")
-    if compares:
-        print(f"Of eager's {len(expected)} tokens, {len(set(expected))} are distinct.")
-    return differing
+    print(f"Of eager's {len(expected)} tokens, {len(set(expected))} are distinct.")
+    return results
 
 
-@torch.no_grad()
-def main():
+def sum_up(races):
+    """Gives the last race in one line, and the faults of all of them.
+
+    torch.compile's fused kernels round in their own way, so other tokens from it are no fault.
+    """
+    differing = {
+        name: None for results in races for name in results if results[name].same_tokens is False
+    }
+    rates = ", ".join(f"{name} {result.rate:.0f}" for name, result in races[-1].items())
+    remark = f"; {COMPILED} gave other tokens" if COMPILED in differing else ""
+    faults = [f"{name} gave other tokens" for name in differing if name != COMPILED]
+    return f"tokens/s: {rates}{remark}", faults
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in ("layers", 6), ("width", 768), ("vocabulary", 50257), ("tokens", 128):
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -134,35 +138,42 @@ def main():
         parser.error("it needs a layer, a round, and from 4 to 1000 tokens")
     if options.width < 64 or options.width % 64 or options.vocabulary < 64:
         parser.error("the width is a multiple of 64, and the vocabulary at least 64")
-    # The stand-in runs neither cuBLAS nor PyTorch's kernels, so there the tokens mean nothing.
-    on_gpu = "stand-in" not in torch.cuda.get_device_name()
-    _library = None if on_gpu else avoid_cublas()
+    return options
+
+
+@torch.no_grad()
+@torch_values.computed()
+def main():
+    options = parse_options()
     model = make_model(options)
     print(f"GPT-2 with {options.layers} layers of {options.width}, in float32, one token at a time")
     print(f"on {torch.cuda.get_device_name()}; medians of {options.rounds} rounds")
 
-    contenders, faults = {"eager": Contender(eager, model, options.tokens)}, []
+    contenders, failures = {"eager": Contender(eager, model, options.tokens)}, []
 
     def enter(name, way):
         try:
             contenders[name] = Contender(way, model, options.tokens)
         except Exception:  # the others are still worth timing
             traceback.print_exc()
-            faults.append(f"{name} failed")
+            failures.append(f"{name} failed")
 
     enter("hand-written CUDAGraph", hand_written)
     enter("relaunch", graphed)
     # Compiling may use up the time, so the others have a table before it begins.
-    faults += [f"{name} gave other tokens" for name in race(contenders, options.rounds, on_gpu)]
-    enter("torch.compile", compiled)
-    if "torch.compile" in contenders:
-        race(contenders, options.rounds, on_gpu)  # its fused kernels round in their own way
+    races = [race(contenders, options.rounds)]
+    enter(COMPILED, compiled)
+    if COMPILED in contenders:
+        # Triton's kernels give no values on the stand-in.
+        races.append(race(contenders, options.rounds, [COMPILED] if standin.find() else []))
         skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
         print(f"torch.compile (reduce-overhead) left {skips} of its graphs without a CUDA graph.")
-    if faults:
-        sys.exit("; ".join(faults))
-    stats = contenders["relaunch"].step.stats()
-    print(f"relaunch replayed {stats.replays} of {stats.calls} steps")
+    if "relaunch" in contenders:
+        stats = contenders["relaunch"].step.stats()
+        print(f"relaunch replayed {stats.replays} of {stats.calls} steps.")
+    line, faults = sum_up(races)
+    print("; ".join([*failures, *faults, line]))
+    sys.exit(bool(failures or faults))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,10 +22,16 @@ from report import Report
 from steps import ROOT, Outcome, Runner
 
 HERE = Path(__file__).resolve().parent
-PARTS = ("conformance", "guesses", "examples", "libraries", "python", "decoder")
-LIBRARIES = ("triton", "cupy", "cublas")
+# The parts that teach most come first. The steps of one stage run side by side, and the decoder has
+# a stage to itself because it is timed.
+STAGES = (
+    ("conformance", "guesses"),
+    ("decoder",),
+    ("backend", "libraries", "examples", "pytorch", "python"),
+)
+PARTS = tuple(part for stage in STAGES for part in stage)
+LIBRARIES = ("cublas", "half", "cudnn", "nccl", "triton", "cupy")
 CORES = len(os.sched_getaffinity(0))
-DECODER_SHARE = 0.4  # of the time, kept for it however long the others take
 
 Step = Callable[[Runner], Outcome]
 
@@ -42,10 +48,13 @@ def make_environment(build: Path) -> dict[str, str]:
     def joined(*parts: str | Path | None) -> str:
         return os.pathsep.join(str(part) for part in parts if part)
 
+    support = ROOT / "tests/support"
     return {
         **os.environ,
         "PATH": joined(Path(sys.executable).parent, os.environ.get("PATH"), "/usr/local/cuda/bin"),
-        "PYTHONPATH": joined(build / "python", os.environ.get("PYTHONPATH")),
+        "PYTHONPATH": joined(
+            build / "python", support, support / "standin", os.environ.get("PYTHONPATH")
+        ),
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",
         "RLN_BUILD_DIR": str(build),
@@ -67,7 +76,8 @@ def compile_project(runner: Runner, build: Path) -> Outcome:
         outcome = runner.run(["cmake", "-S", ROOT, "-B", build, "-G", "Ninja", *options])
         if not outcome.passed:
             return outcome
-    targets = ["relaunch_python", "conformance_test", "model_test", "standin_probe"]
+    programs = ["conformance_test", "model_test", "standin_probe", "cuda_any_driver_test"]
+    targets = ["relaunch_python", *programs]
     outcome = runner.run(["cmake", "--build", build, f"-j{CORES}", "--target", *targets])
     if outcome.passed:
         outcome.summary = f"with the headers in {headers}"
@@ -92,8 +102,8 @@ def installed_versions() -> str:
     return ", ".join([platform.python_version(), *sorted(found)])
 
 
-def run_c_tests(program: Path, runner: Runner, **variables: str) -> Outcome:
-    outcome = runner.run([program], RLN_TEST_DEVICE="cuda:0", **variables)
+def run_c_tests(program: Path, runner: Runner) -> Outcome:
+    outcome = runner.run([program], RLN_TEST_DEVICE="cuda:0")
     verdicts = re.findall(r"^(ok  |FAIL) ", outcome.output, re.MULTILINE)
     counted = f"{verdicts.count('ok  ')} of {len(verdicts)} passed"
     outcome.summary = "; ".join(filter(None, [outcome.summary, counted]))
@@ -103,7 +113,7 @@ def run_c_tests(program: Path, runner: Runner, **variables: str) -> Outcome:
 def run_and_show(command: list[str | Path], runner: Runner) -> Outcome:
     """For a program whose last line sums it up."""
     outcome = runner.run(command)
-    outcome.summary = outcome.last_line if outcome.passed else outcome.summary
+    outcome.summary = "; ".join(filter(None, [outcome.summary, outcome.last_line]))
     outcome.shown = outcome.output.strip() != outcome.summary
     return outcome
 
@@ -120,15 +130,23 @@ def run_library(name: str, runner: Runner) -> Outcome:
     return python_tests.run(runner, HERE / "libraries.py", "-k", name)
 
 
-def plan_checks(options: argparse.Namespace) -> dict[str, Step]:
-    """The steps that may run side by side."""
+def run_files(files: Iterable[Path]) -> dict[str, Step]:
+    return {os.path.relpath(f, ROOT): functools.partial(python_tests.run, file=f) for f in files}
+
+
+def plan_stages(options: argparse.Namespace) -> list[dict[str, Step]]:
+    """Gives the chosen steps of each stage that has any, by name."""
     build, bind = options.build, functools.partial
+    files = options.test_file or python_tests.files_that_use_cuda()
+    decoder = [sys.executable, HERE / "decoder.py", *options.decoder_option]
     parts: dict[str, dict[str, Step]] = {
         "conformance": {
             "conformance suite": bind(run_c_tests, build / "tests/c/conformance/conformance_test"),
             "model test": bind(run_c_tests, build / "tests/c/model/model_test"),
         },
         "guesses": {"stand-in's guesses": bind(run_and_show, [build / "standin/standin_probe"])},
+        "decoder": {"decoder": bind(run_and_show, decoder)},
+        "backend": {"tests/c/cuda": bind(run_c_tests, build / "tests/c/cuda/cuda_any_driver_test")},
         "examples": {
             "examples/cuda": bind(run_cuda_example, build),
             "examples/cg": bind(
@@ -136,12 +154,19 @@ def plan_checks(options: argparse.Namespace) -> dict[str, Step]:
             ),
         },
         "libraries": {name: bind(run_library, name) for name in options.library or LIBRARIES},
-        "python": {
-            os.path.relpath(file, ROOT): bind(python_tests.run, file=file)
-            for file in options.test_file or python_tests.files_that_use_cuda()
-        },
+        "pytorch": run_files(filter(python_tests.tests_pytorch, files)),
+        "python": run_files(files),
     }
-    return {name: step for part in options.parts for name, step in parts.get(part, {}).items()}
+    stages = [
+        {
+            name: step
+            for part in stage
+            if part in options.parts
+            for name, step in parts[part].items()
+        }
+        for stage in STAGES
+    ]
+    return [stage for stage in stages if stage]
 
 
 def check(options: argparse.Namespace, runner: Runner, report: Report) -> None:
@@ -152,36 +177,35 @@ def check(options: argparse.Namespace, runner: Runner, report: Report) -> None:
         report.add(name, outcome)
         return outcome.passed
 
-    checks, decodes = plan_checks(options), "decoder" in options.parts
-    report.expect(["build", "device", *checks, *["decoder"] * decodes])
+    stages = plan_stages(options)
+    report.expect(["build", "device", *(name for stage in stages for name in stage)])
     if not take("build", functools.partial(compile_project, build=options.build)):
         return
     if not take("device", functools.partial(find_device, report=report)):
         return
-    kept = options.seconds * DECODER_SHARE * decodes
-    runner.deadline -= kept
-    with ThreadPoolExecutor(min(CORES, 8)) as pool:
-        try:
-            list(pool.map(take, checks, checks.values()))
-        except BaseException:
-            runner.stop()
-            raise
-    runner.deadline += kept
-    if decodes:
-        command = [sys.executable, HERE / "decoder.py", *options.decoder_option]
-        take("decoder", functools.partial(run_and_show, command))
+    end = runner.deadline
+    for stage in stages:
+        # A stage gets half of the time that is left, so that a hang does not stop the later ones.
+        runner.deadline = end if stage is stages[-1] else (time.monotonic() + end) / 2
+        with ThreadPoolExecutor(min(CORES, 8)) as pool:
+            try:
+                list(pool.map(take, stage, stage.values()))
+            except BaseException:
+                runner.stop()
+                raise
 
 
 def parse_options() -> argparse.Namespace:
     def path(text: str) -> Path:
         return Path(text).resolve()
 
-    parser = argparse.ArgumentParser("make gpu-check", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
     add("--build", type=path, default=ROOT / "build/gpu-check", help="the build folder")
     add("--report", type=path, help="by default report.md in the build folder")
-    add("--seconds", type=float, default=450, help="stop after this long; by default 450")
+    add("--append", action="store_true", help="keep the report's steps from earlier commands")
+    add("--seconds", type=float, default=540, help="stop after this long; by default 540")
     add("--library", action="append", choices=LIBRARIES, help="only this one; may be repeated")
     add("--test-file", action="append", type=path, help="only these Python tests; likewise")
     add("--decoder-option", action="append", default=[], help="for decoder.py; likewise")
@@ -199,17 +223,19 @@ def main() -> None:
     options = parse_options()
     runner = Runner(make_environment(options.build), time.monotonic() + options.seconds)
     report = Report(options.report or options.build / "report.md")
-    report.facts["Host"] = f"{platform.platform()}, {CORES} cores"
-    report.facts["Python"] = installed_versions()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         report.path.parent.mkdir(parents=True, exist_ok=True)
+        if options.append:
+            report.read_earlier_steps()
+        report.facts["Host"] = f"{platform.platform()}, {CORES} cores"
+        report.facts["Python"] = installed_versions()
         check(options, runner, report)
     except OSError as error:
         sys.exit(f"gpu-check: {error}")
     except KeyboardInterrupt:
         print("Interrupted.")
-    print(f"{report.verdict} The report is {report.path}")
+    print(f"\n{report.summary}\n\nThe report is {report.path}")
     sys.exit(bool(report.faults))
 
 

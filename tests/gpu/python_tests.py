@@ -13,19 +13,25 @@ from xml.etree import ElementTree
 from steps import ROOT, Outcome, Runner
 
 OPTIONAL = ("numba", "pyopencl", "tvm", "tvm_ffi")
-# By name, or through a fixture of tests/python/machines.py.
-USES_CUDA = re.compile(r"cuda|\b(gpu|machine)\b", re.IGNORECASE)
+# By name, through the helpers of PyTorch's tests, or through a fixture of machines.py.
+USES_CUDA = re.compile(r"cuda|torch_helpers|\b(gpu|machine)\b", re.IGNORECASE)
 # These need cargo or load the stand-in themselves, and the last runs this program.
 LEFT_OUT = ("test_rust*.py", "test_bench.py", "test_docs.py", "test_gpu_check.py")
 
 
 def files_that_use_cuda() -> list[Path]:
-    return [
+    """PyTorch's come first."""
+    files = [
         file
         for folder in ("integration", "python")
         for file in sorted(ROOT.glob(f"tests/{folder}/**/test_*.py"))
         if USES_CUDA.search(file.read_text(encoding="utf-8")) and not any(map(file.match, LEFT_OUT))
     ]
+    return sorted(files, key=lambda file: not tests_pytorch(file))
+
+
+def tests_pytorch(file: Path) -> bool:
+    return file.name.startswith("test_torch_")
 
 
 def run(runner: Runner, file: Path, *options: str) -> Outcome:
@@ -33,6 +39,7 @@ def run(runner: Runner, file: Path, *options: str) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
         pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+        pytest += ["-o", "faulthandler_timeout=60"]  # prints where a test hangs
         outcome = runner.run([*pytest, f"--junitxml={results}", file, *options], RLN_TEST_GPU="1")
         if not results.exists() or not (outcome.passed or outcome.summary in _ORDINARY_ENDS):
             return outcome
@@ -57,7 +64,8 @@ def _explains(counts: Counter[str], end: str) -> bool:
 def _judge(case: ElementTree.Element) -> str:
     faults = [*case.iter("failure"), *case.iter("error")]
     if not faults:
-        return "passed" if case.find("skipped") is None else "skipped"
+        skip = case.find("skipped")
+        return "passed" if skip is None else f"skipped ({skip.get('message')})"
     for name in re.findall(r"No module named '(\w+)'", "".join(f.text or "" for f in faults)):
         if name in OPTIONAL and not importlib.util.find_spec(name):
             return f"not run without {name}"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 from steps import Outcome
-
-MOST_LINES = 150  # of one step's output
 
 
 class Report:
@@ -16,7 +16,14 @@ class Report:
         self.path = path
         self.facts: dict[str, str] = {}
         self._steps: dict[str, Outcome | None] = {}
+        self._saved = path.with_name(f"{path.name}.json")  # for a later command to append to
         self._lock = threading.Lock()
+
+    def read_earlier_steps(self) -> None:
+        """Takes over the steps of the last report at this path, if there was one."""
+        if self._saved.exists():
+            saved = json.loads(self._saved.read_text(encoding="utf-8"))
+            self._steps = {name: step and Outcome(**step) for name, step in saved.items()}
 
     def expect(self, names: Iterable[str]) -> None:
         """Fixes the order of these steps, and counts them as unfinished until they are added."""
@@ -26,9 +33,8 @@ class Report:
     def add(self, name: str, outcome: Outcome) -> None:
         with self._lock:
             self._steps[name] = outcome
-            print(
-                f"{outcome.status:8}{outcome.seconds:4.0f} s  {name}: {outcome.summary}", flush=True
-            )
+            print(f"{outcome.status:8}{outcome.seconds:4.0f} s  {name}: {outcome.summary}")
+            print(outcome.output if outcome.is_worth_reading else "", end="", flush=True)
             self._write()
 
     @property
@@ -36,16 +42,9 @@ class Report:
         return [name for name, step in self._steps.items() if not step or step.status == "FAILED"]
 
     @property
-    def verdict(self) -> str:
-        left_out = sum(bool(step and step.status == "not run") for step in self._steps.values())
-        passed = len(self._steps) - len(self.faults) - left_out
-        return (
-            f"Steps: {passed} passed, {len(self.faults)} failed or unfinished, {left_out} not run."
-        )
-
-    def _write(self) -> None:
-        lines = ["# make gpu-check", "", self.verdict, ""]
-        lines += [f"- {name}: {value}" for name, value in self.facts.items()]
+    def summary(self) -> str:
+        """The machine, a row for each step, and the counts."""
+        lines = [f"- {name}: {value}" for name, value in self.facts.items()]
         lines += ["", "| Step | Result | Seconds | Notes |", "|---|---|--:|---|"]
         for name, step in self._steps.items():
             cells = (
@@ -54,14 +53,17 @@ class Report:
                 else ("unfinished", "", "")
             )
             lines.append("| " + " | ".join(c.replace("|", "\\|") for c in (name, *cells)) + " |")
+        failed = len(self.faults)
+        not_run = sum(bool(step and step.status == "not run") for step in self._steps.values())
+        passed = len(self._steps) - failed - not_run
+        lines += ["", f"Steps: {passed} passed, {failed} failed or unfinished, {not_run} not run."]
+        return "\n".join(lines)
+
+    def _write(self) -> None:
+        lines = ["# gpu-check", "", self.summary]
         for name, step in self._steps.items():
-            if step and step.output and (step.shown or step.status == "FAILED"):
-                lines += ["", f"## {name}", "", "````text", *_shortened(step.output), "````"]
+            if step and step.is_worth_reading:
+                lines += ["", f"## {name}", "", "````text", step.output.rstrip(), "````"]
         self.path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
-def _shortened(output: str) -> list[str]:
-    lines, half = output.rstrip().splitlines(), MOST_LINES // 2
-    if len(lines) <= MOST_LINES:
-        return lines
-    return [*lines[:half], f"[{len(lines) - MOST_LINES} lines left out]", *lines[-half:]]
+        saved = {name: step and dataclasses.asdict(step) for name, step in self._steps.items()}
+        self._saved.write_text(json.dumps(saved), encoding="utf-8")

@@ -33,6 +33,10 @@ class Outcome:
     def last_line(self) -> str:
         return self.output.strip().rpartition("\n")[2]
 
+    @property
+    def is_worth_reading(self) -> bool:
+        return bool(self.output) and (self.shown or self.status == "FAILED")
+
 
 @dataclass
 class Runner:

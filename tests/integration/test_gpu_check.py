@@ -1,5 +1,6 @@
 """`make gpu-check`, with the stand-in in the driver's place."""
 
+import argparse
 import importlib
 import os
 import re
@@ -33,6 +34,7 @@ def gpu_check(build_dir, tmp_path_factory):
     machine = {
         "LD_LIBRARY_PATH": str(driver),
         "LD_PRELOAD": ":".join(map(str, preloaded)),
+        "STANDIN_ONE_DEVICE": "1",
         "NVCC_APPEND_FLAGS": f"-cudart shared -L{driver}",
         "TRITON_CACHE_DIR": str(folder / "triton"),
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
@@ -54,25 +56,32 @@ def gpu_check(build_dir, tmp_path_factory):
 def test_every_part_that_the_stand_in_can_carry_passes(gpu_check):
     done, report, rows = gpu_check(
         "--seconds=900",
-        "--library=triton",
         "--test-file=tests/python/test_cg_example.py",
         *(f"--decoder-option=--{option}" for option in SMALL_DECODER),
         PYTEST_ADDOPTS="-k 'cuda_gives or cuda_call'",
     )
     assert done.returncode == 0, report + done.stderr
-    assert "Steps: 10 passed, 0 failed or unfinished, 0 not run." in report
-    assert "- Device: CUDA stand-in 0 (not a GPU)" in report
-    for suite in ("conformance suite", "model test"):
+    assert "Steps: 11 passed, 0 failed or unfinished, 5 not run." in report
+    first = ["build", "device", "conformance suite", "model test", "stand-in's guesses", "decoder"]
+    assert list(rows)[:6] == first
+    summary = report[report.index("- Host: ") : report.index("\n\n## ")]
+    assert f"\n{summary}\n\nThe report is " in done.stdout
+    assert "- Device: CUDA stand-in 0 (not a GPU)" in report and "cuda:1" not in report
+    for suite in ("conformance suite", "model test", "tests/c/cuda"):
         assert re.fullmatch(r"([1-9]\d*) of \1 passed", rows[suite][1])
     assert re.fullmatch(r"0 of [1-9]\d+ guesses disagree", rows["stand-in's guesses"][1])
     assert "36 replays" in rows["examples/cuda"][1]
     assert "bit-identical" in rows["examples/cg"][1]
     assert rows["triton"] == ("passed", "1 passed")
+    for library in ("cublas", "half", "cudnn", "nccl", "cupy"):
+        assert rows[library][0] == "not run" and "cannot start on the stand-in" in rows[library][1]
     # The other of those two tests controls the stand-in.
     assert rows["tests/python/test_cg_example.py"] == ("passed", "1 passed")
-    for way in ("eager", "relaunch", "hand-written CUDAGraph", "torch.compile"):
-        assert re.search(rf"^{way} +(\d+\.\d+ +){{4}}not compared$", report, re.MULTILINE)
-    assert rows["decoder"][1] == "relaunch replayed 13 of 15 steps"
+    verdicts = re.findall(r"^(\S.*?) +(?:\d+\.\d+ +){4}([a-zA-Z ]+)$", report, re.MULTILINE)
+    first_race = [(way, "the same") for way in ("eager", "hand-written CUDAGraph", "relaunch")]
+    assert verdicts == [*first_race, *first_race, ("torch.compile", "not compared")]
+    assert re.fullmatch(r"tokens/s: eager \d+, .*, torch.compile \d+", rows["decoder"][1])
+    assert "relaunch replayed 13 of 15 steps" in report
     assert "left 0 of its graphs without a CUDA graph" in report
 
 
@@ -83,14 +92,50 @@ def test_a_machine_without_a_device_fails_at_once_and_says_why(gpu_check):
     assert rows["stand-in's guesses"] == ("unfinished", "")
 
 
-def test_a_failed_test_fails_the_check_and_the_others_still_run(gpu_check, tmp_path):
+def test_a_failed_test_fails_the_check_with_all_its_output_and_the_others_still_run(
+    gpu_check, tmp_path
+):
     file = tmp_path / "test_wrong.py"
-    file.write_text("def test_right(): assert 1\ndef test_wrong(): assert 0, 'a wrong sum'")
+    file.write_text(
+        "def test_right(): assert 1\n"
+        "def test_wrong(): print(*range(1000), sep='\\n'); assert 0, 'a wrong sum'"
+    )
     done, report, rows = gpu_check("python", "conformance", f"--test-file={file}")
     assert done.returncode != 0
     assert rows[os.path.relpath(file, ROOT)] == ("FAILED", "1 passed, 1 failed")
-    assert "AssertionError: a wrong sum" in report
+    for output in (report, done.stdout):
+        assert "AssertionError: a wrong sum" in output
+        assert "\n".join(map(str, range(1000))) in output
     assert rows["conformance suite"][0] == "passed"
+
+
+def test_parts_that_run_in_separate_commands_can_share_a_report(gpu_check, tmp_path):
+    file = tmp_path / "test_torch_sum.py"
+    name, chosen = os.path.relpath(file, ROOT), f"--test-file={file}"
+    file.write_text("def test_sum(): assert 0, 'a wrong sum'")
+    gpu_check("pytorch", chosen)
+    done, report, rows = gpu_check("guesses", "--append")
+    assert list(rows) == ["build", "device", name, "stand-in's guesses"]
+    assert done.returncode != 0 and "AssertionError: a wrong sum" in report
+    file.write_text("def test_sum(): assert 1")
+    done, _, rows = gpu_check("pytorch", chosen, "--append")
+    assert done.returncode == 0 and (len(rows), rows[name]) == (4, ("passed", "1 passed"))
+    assert list(gpu_check("guesses")[2]) == ["build", "device", "stand-in's guesses"]
+
+
+def test_a_stage_that_hangs_leaves_time_for_the_later_ones(tmp_path, monkeypatch):
+    main = module("main")
+    stages = [
+        {"hangs": lambda runner: runner.run(["sleep", "100000"])},
+        {"later": lambda runner: runner.run(["true"])},
+    ]
+    monkeypatch.setattr(main, "plan_stages", lambda options: stages)
+    for step in ("compile_project", "find_device"):
+        monkeypatch.setattr(main, step, lambda runner, **_: steps.Outcome("passed"))
+    report = main.Report(tmp_path / "report.md")
+    runner = steps.Runner(os.environ, time.monotonic() + 6)
+    main.check(argparse.Namespace(build=tmp_path), runner, report)
+    assert report.faults == ["hangs"]
 
 
 NEEDS_ABSENT, EXCUSED = "def test_a(): import absent\n", "1 not run without absent"
@@ -123,7 +168,14 @@ def test_only_a_missing_optional_package_excuses_a_test(
 def test_the_default_files_use_cuda_and_leave_this_one_out():
     names = {file.name for file in python_tests.files_that_use_cuda()}
     assert {"test_cg_example.py", "test_graphed_failures.py"} <= names
+    assert {file.name for file in ROOT.glob("tests/integration/test_torch_*.py")} <= names
     assert Path(__file__).name not in names
+
+
+def test_only_the_files_that_are_all_about_tvm_need_it_to_be_imported():
+    at_the_top = re.compile(r"^(import|from) tvm", re.MULTILINE)
+    needy = {f.name for f in python_tests.files_that_use_cuda() if at_the_top.search(f.read_text())}
+    assert needy == {"test_tvm_cpu.py", "test_tvm_cuda.py", "test_with_tvm_ffi.py"}
 
 
 def test_a_command_that_hangs_is_ended_with_its_children_and_no_other_begins(tmp_path):
@@ -148,5 +200,16 @@ def test_the_decoders_table_names_a_way_that_once_gave_other_tokens(capsys):
         "right": Scripted(([1, 2], 50), ([1, 2], 70)),
         "stale": Scripted(([1, 2], 90), ([1, 1], 90)),
     }
-    assert module("decoder").race(contenders, 2, compares=True) == ["stale"]
+    results = module("decoder").race(contenders, 2)
+    assert results == {"eager": (20, True), "right": (60, True), "stale": (90, False)}
     assert re.search(r"right +60.0 +50.0 +70.0 +3.00  the same", capsys.readouterr().out)
+
+
+def test_other_tokens_in_the_decoders_second_race_are_a_fault_unless_they_are_compiled():
+    decoder = module("decoder")
+    right, wrong = decoder.Result(20, True), decoder.Result(50, False)
+    races = [{"relaunch": right}, {"relaunch": wrong, "torch.compile": wrong}]
+    assert decoder.sum_up(races) == (
+        "tokens/s: relaunch 50, torch.compile 50; torch.compile gave other tokens",
+        ["relaunch gave other tokens"],
+    )

@@ -6,7 +6,7 @@ import pytest
 import standin as standin_module
 import torch
 from torch_decoders import decode, decoder_on_cuda
-from torch_helpers import IDIOMS, NO_WARNINGS, new
+from torch_helpers import IDIOMS, NO_WARNINGS, RANDOM_OPERATIONS, new
 
 import relaunch
 
@@ -67,6 +67,18 @@ def test_check_mode_finds_two_captures_of_a_common_operation_alike(matrix_produc
         for _ in range(5):
             step(*arguments)
     assert (step.stats().replays, step.stats().checks, step.stats().mismatches) == (3, 1, 0)
+
+
+@NO_WARNINGS
+@pytest.mark.parametrize("name", RANDOM_OPERATIONS)
+def test_a_replay_moves_the_generator_as_far_as_the_eager_kernels_do(name):
+    def offsets(function):
+        generator = torch.cuda.default_generators[0].manual_seed(0)
+        return [(function(x), generator.get_offset())[1] for _ in range(5)]
+
+    x, step = new(0.5, size=64), relaunch.graphed(RANDOM_OPERATIONS[name])
+    expected = offsets(RANDOM_OPERATIONS[name])
+    assert (offsets(step), len(set(expected)), step.stats().replays) == (expected, 5, 3)
 
 
 @pytest.mark.filterwarnings("error::relaunch.GraphWarning")

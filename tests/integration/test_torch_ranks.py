@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-import standin
 import torch
 import torch.distributed as dist
 from torch_helpers import EXAMPLES, example
@@ -80,25 +79,13 @@ def test_ranks_with_different_histories_stay_in_step(tmp_path):
     assert torchrun(tmp_path / "ranks.py") == ["189.0 (6, 5, 0)"] * 2
 
 
-@pytest.fixture
-def one_rank(cuda, monkeypatch):
-    """NCCL cannot run on the stand-in; PyTorch's fake back end takes the same way to it."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    backend = "fake" if standin.find() else "nccl"
-    dist.init_process_group(
-        f"cpu:gloo,cuda:{backend}", store=dist.HashStore(), rank=0, world_size=1
-    )
-    yield
-    dist.destroy_process_group()
-
-
-def test_on_cuda_the_collective_is_inside_the_graph(torch_values, one_rank):
+def test_on_cuda_the_collective_is_inside_the_graph(torch_values, one_torch_rank):
     tensor_parallel, device = example("tensor_parallel"), torch.device("cuda", 0)
     stats, wrong = tensor_parallel.serve(tensor_parallel.Shard(0, 1, device), device, 8)
     assert (stats.captures, stats.replays, stats.eager, wrong) == (4, 8, 0, 0)
 
 
-def test_a_host_collective_that_is_no_break_is_refused(one_rank):
+def test_a_host_collective_that_is_no_break_is_refused(one_torch_rank):
     step, x = relaunch.graphed(lambda x: dist.all_reduce(x)), torch.ones(1)
     with pytest.warns(relaunch.GraphWarning, match="allreduce_ on the CPU"):
         step(x)

@@ -37,7 +37,7 @@ IDIOMS = {
 # Each takes a vector of numbers between 0 and 1.
 RANDOM_OPERATIONS = {
     "uniform": torch.rand_like,
-    "normal": lambda x: torch.normal(x, x),
+    "normal": lambda x: torch.normal(x, 2.0),
     "integers": lambda x: torch.randint_like(x, 100),
     "bernoulli": torch.bernoulli,
     "dropout": torch.nn.functional.dropout,

@@ -39,15 +39,17 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     ATTRIBUTE(MEMORY_POOLS_SUPPORTED) = 1,
 };
 
+static int device_count(void) { return getenv("STANDIN_ONE_DEVICE") ? 1 : DEVICE_COUNT; }
+
 static CUresult check_query(CUdevice device, const void *output) {
   REQUIRE(output, INVALID_VALUE);
-  REQUIRE(context_of_device(device), INVALID_DEVICE);
+  REQUIRE(device >= 0 && device < device_count(), INVALID_DEVICE);
   return CUDA_SUCCESS;
 }
 
 CUresult model_cuDeviceGetCount(int *out_count) {
   REQUIRE(out_count, INVALID_VALUE);
-  *out_count = DEVICE_COUNT;
+  *out_count = device_count();
   return CUDA_SUCCESS;
 }
 
