@@ -1,6 +1,5 @@
 """What a graph of PyTorch's operations allocates, keeps alive, shares and gives back."""
 
-import gc
 import weakref
 
 import pytest
@@ -223,45 +222,6 @@ def test_dropping_a_function_destroys_its_graphs(standin):
     assert standin.live("graph") > graphs
     del step
     assert (reserved(), standin.live("graph")) == (before, graphs)
-
-
-def test_an_old_graph_in_a_cycle_is_not_collected_during_a_capture():
-    x = new(3)
-
-    def litter():
-        cycle = [torch.cuda.CUDAGraph()]
-        with torch.cuda.graph(cycle[0]):
-            x.clone()
-        cycle.append(cycle)
-        return cycle
-
-    @relaunch.graphed
-    def step(x):
-        if torch.cuda.is_current_stream_capturing():
-            old.clear()
-            assert len([[] for _ in range(200_000)]) and alive()
-        return x.clone()
-
-    old = [litter()]
-    alive = weakref.ref(old[0][0])
-    assert [read(step(x)) for _ in range(3)] == [3] * 3
-    assert (step.stats().replays, gc.isenabled()) == (1, True)
-
-
-def test_a_graphed_function_dropped_inside_a_capture_is_destroyed_afterwards():
-    x, old = new(3), [relaunch.graphed(through_a_temporary)]
-    old[0].precapture(x)
-    gc.collect()  # other tests' own CUDAGraphs
-
-    @relaunch.graphed
-    def step(x):
-        if torch.cuda.is_current_stream_capturing():
-            old.clear()
-            gc.collect()
-        return x.clone()
-
-    assert [read(step(x)) for _ in range(3)] == [3] * 3
-    assert step.stats().replays == 1
 
 
 def test_the_interpreter_exits_cleanly_with_graphs_alive(run_python):

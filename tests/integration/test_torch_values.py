@@ -1,5 +1,7 @@
 """tests/support/torch_values behaves as a GPU does. What needs no controls also runs on one."""
 
+import gc
+
 import pytest
 import torch
 import torch_values
@@ -139,6 +141,19 @@ def test_pytorchs_own_kernels_come_back_after_the_block_and_are_counted(standin)
         assert read(x.add_(torch.rand_like(x).floor() + 1)) == 2
         assert torch_values.kernels_without_values() == before
     assert (read(x.add_(1)), torch_values.kernels_without_values()) == (2, before + 1)
+
+
+def test_the_collector_does_not_start_inside_a_kernel(standin, request):
+    usual = gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*usual))
+    x = new(1)
+    gc.set_threshold(1)
+    with torch_values.computed():
+        x.add_(1)
+        collections = gc.get_stats()[0]["collections"]
+        standin.finish()
+        assert gc.get_stats()[0]["collections"] == collections
+    assert (read(x), gc.get_threshold()[0]) == (2, 1)
 
 
 def test_an_index_out_of_range_is_a_sticky_error(standin, run_python):

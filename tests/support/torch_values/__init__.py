@@ -8,6 +8,7 @@ addresses, layouts and Python scalars, as it does on a GPU.
 """
 
 import contextlib
+import gc
 
 import standin
 import torch
@@ -16,6 +17,17 @@ from . import launches, operators
 from .launches import kernels_without_values
 
 __all__ = ["computed", "kernels_without_values"]
+
+
+@contextlib.contextmanager
+def _without_automatic_collection():
+    """A twin runs inside a driver call, where the destructor of some old graph would abort."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager
@@ -28,7 +40,8 @@ def computed():
     launches.connect(controls)
     # cuDNN and the fused kinds of attention have no counterpart on the CPU.
     plain_attention = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-    with operators.replaced(), torch.backends.cudnn.flags(enabled=False), plain_attention:
+    no_cudnn = torch.backends.cudnn.flags(enabled=False)
+    with operators.replaced(), no_cudnn, plain_attention, _without_automatic_collection():
         try:
             yield
         finally:

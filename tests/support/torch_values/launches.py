@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import ctypes
 import functools
-import gc
 import sys
 import traceback
 
@@ -64,18 +63,12 @@ def _twin(grid, block, number, random_state, addresses):
     global _own_kernels_run
     # A random operation has also launched the kernel that moved its generator on.
     _own_kernels_run += 2 if any(random_state) else 1
-    # This runs inside a driver call, where a destructor must not make another.
-    collecting = gc.isenabled()
-    gc.disable()
     try:
         with as_native_code():
             recipes.by_number[number].run(addresses, randomness.seed_from(random_state))
     except Exception:
         traceback.print_exc()
         _standin.set_sticky_error(_DEVICE_ASSERTION)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _call_driver(name, *args):
