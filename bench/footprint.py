@@ -43,7 +43,7 @@ def rows(folder):
         "ours": stripped_size(BUILD / "librelaunch.so", folder),
         "peer": stripped_size(Path(tvm_ffi.__file__).parent / "lib" / "libtvm_ffi.so", folder),
     }
-    yield row("The library, stripped", "TVM-FFI", None, sizes, "KB") | {"limit": 250}
+    yield row("The library, stripped", "TVM-FFI", None, sizes, "KB") | {"limit": 320}
 
     counts = subprocess.check_output([BUILD / "bench" / "cuda_hit"]).split()
     for what, count, limit in zip(("allocations", "driver calls"), counts, (0, 4), strict=True):

@@ -112,7 +112,8 @@ class Cache {
   template <class Body>
   uint32_t invoke(decltype(&rln_cache_run) entry, const rln_call &call, Body &body) {
     Guard<Body> guard{body, nullptr};
-    rln_outcome outcome{sizeof(rln_outcome), 0, nullptr, nullptr};
+    rln_outcome outcome{};
+    outcome.struct_size = sizeof outcome;
     const rln_status status = entry(get(), &call, Guard<Body>::call, &guard, &outcome);
     rln_object_release(outcome.result);
     if (guard.thrown && (status == kThrew || status == RLN_CANCELLED)) {

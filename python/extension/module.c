@@ -1,14 +1,12 @@
 /* relaunch._core, and what it offers of the process as a whole. */
 #include <dlfcn.h>
 
-#include "device.h"
-#include "function.h"
 #include "graphed/graphed.h"
-#include "relaunch/graph.h"
-#include "stream.h"
-#include "tensor.h"
-#include "tvm.h"
-#include "tvm/region.h"
+#include "graphed/tvm.h"
+#include "runtime/device.h"
+#include "runtime/stream.h"
+#include "tensor/function.h"
+#include "tensor/tensor.h"
 
 static PyObject *library_path(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
@@ -78,7 +76,7 @@ static void log_to_python(void *context, int32_t level, const char *message) {
 }
 
 static PyObject *ambient_device(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-  return rlnp_device_new(rlni_ambient_device());
+  return rlnp_device_new(rlni_core.ambient_device());
 }
 
 static PyMethodDef functions[] = {

@@ -32,12 +32,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import opencl, stream, tvm
     from ._adapters.torch.pool import Pool
-    from ._graphed.buckets import Pad
     from ._graphed.decorators import eager, graphed
     from ._graphed.graph_cache import GraphCache
     from ._graphed.observer import GraphWarning
+    from ._graphed.parameters import Pad
     from ._kernels.compiler import compile
     from ._kernels.loading import Module, kernel, load_module
+    from ._reasons import Reason
     from ._values import DType, Shape
     from .stream import TorchStreamContext, use_stream, use_torch_stream
 
@@ -54,6 +55,7 @@ __all__ = [
     "Object",
     "Pad",
     "Pool",
+    "Reason",
     "Shape",
     "Stream",
     "StreamContext",
@@ -89,8 +91,9 @@ _LAZY = {
     "GraphCache": "_graphed.graph_cache",
     "GraphWarning": "_graphed.observer",
     "Module": "_kernels.loading",
-    "Pad": "_graphed.buckets",
+    "Pad": "_graphed.parameters",
     "Pool": "_adapters.torch.pool",
+    "Reason": "_reasons",
     "Shape": "_values",
     "TorchStreamContext": "stream",
     "compile": "_kernels.compiler",

@@ -7,7 +7,7 @@
 
 #include "relaunch/base.h"
 
-/* Exported, under a private symbol version, to the Python extension built with this library. */
+/* Exported under a private symbol version, for the few names that frontend.h needs. */
 #define RLNI_SHARED __attribute__((visibility("default")))
 #define RLNI_HIDDEN __attribute__((visibility("hidden")))
 #define RLNI_COLD __attribute__((cold, noinline))

@@ -2,6 +2,7 @@
 #ifndef RLNI_BASE_CONTAINERS_H
 #define RLNI_BASE_CONTAINERS_H
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
@@ -19,6 +20,8 @@
              sizeof *(vector).items)) /* NOLINT(bugprone-sizeof-expression) */
 #define RLNI_PUSH(vector, ...) \
   (RLNI_RESERVE(vector, 1) && ((vector).items[(vector).count++] = (__VA_ARGS__), true))
+/* Frees the items, and leaves the vector empty. */
+#define RLNI_FREE(vector) (free((void *)(vector).items), memset(&(vector), 0, sizeof(vector)))
 
 bool rlni_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);
 

@@ -7,7 +7,7 @@
 
 struct rlni_errors {
   rlni_error last;
-  char notice[RLNI_REASON_SIZE];
+  char notice[2 * RLNI_REASON_SIZE];
 };
 
 static pthread_key_t exit_key;

@@ -3,20 +3,22 @@
 #define RLNI_BASE_ERROR_H
 
 #include "base/thread.h"
+#include "relaunch/reason.h"
 
 enum { RLNI_REASON_SIZE = 512 };
 
 typedef struct {
   rln_status status;
   int32_t driver_code;
+  rln_reason reason; /* for RLN_NOT_REPLAYED */
   char kind[64];
   char message[RLNI_REASON_SIZE];
   char *long_message; /* the whole text, when `message` holds only its start */
   rln_object *origin; /* what a foreign runtime raised, so that it can be raised again as it was */
 } rlni_error;
 
-RLNI_SHARED RLNI_COLD void rlni_set_error(rln_status status, int32_t driver_code,
-                                          const char *format, ...) RLNI_PRINTF(3, 4);
+RLNI_COLD void rlni_set_error(rln_status status, int32_t driver_code, const char *format, ...)
+    RLNI_PRINTF(3, 4);
 
 /* Macros, so that analysis sees which status comes back. */
 #define rlni_fail(status, ...) (rlni_set_error(status, 0, __VA_ARGS__), (rln_status)(status))
@@ -28,7 +30,7 @@ RLNI_SHARED RLNI_COLD void rlni_set_error(rln_status status, int32_t driver_code
   } while (0)
 
 /* This thread's error; NULL if it has had none. */
-RLNI_SHARED rlni_error *rlni_error_current(void);
+rlni_error *rlni_error_current(void);
 
 /* Move the error out and back in, so that the first one survives clean-up or changes thread. */
 void rlni_error_take(rln_status status, rlni_error *out_error);

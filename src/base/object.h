@@ -10,10 +10,10 @@ enum { RLNI_DELETE_CONTENTS = 1, RLNI_DELETE_STORAGE = 2 }; /* a deleter's flags
 
 /* `size` bytes that start with an rln_object and are otherwise uninitialized; NULL, with the error
  * set, if memory ran out. `finalize` (may be NULL) runs with the last strong reference. */
-RLNI_SHARED void *rlni_object_new(size_t size, int32_t type_index, rlni_finalizer finalize);
+void *rlni_object_new(size_t size, int32_t type_index, rlni_finalizer finalize);
 
 /* Whether we made `object`, with this finalizer: that is how our kinds are told apart. */
-RLNI_SHARED bool rlni_object_is(const rln_object *object, rlni_finalizer finalize);
+bool rlni_object_is(const rln_object *object, rlni_finalizer finalize);
 
 /* rln_object_release, as a `drop` callback. */
 void rlni_object_drop(void *object);

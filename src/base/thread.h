@@ -50,7 +50,7 @@ typedef struct {
   void (*end)(void *token);
 } rlni_blocking_hooks;
 extern RLNI_HIDDEN const rlni_blocking_hooks *_Atomic rlni_blocking;
-RLNI_SHARED void rlni_set_blocking_hooks(const rlni_blocking_hooks *hooks);
+void rlni_set_blocking_hooks(const rlni_blocking_hooks *hooks);
 
 RLNI_INLINE void *rlni_blocking_begin(bool waits) {
   const rlni_blocking_hooks *hooks = RLNI_LOAD(rlni_blocking);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cache/cache.h"
+#include "graph/retire.h"
 
 /* The length of the UTF-8 sequence at `text`, or 0 if it is damaged, as a name cut short may be. */
 static int sequence_length(const unsigned char *text) {
@@ -74,7 +75,7 @@ rln_status rln_cache_to_dot(rln_cache *cache, char **out_text) {
     rlni_graph_release(graphs[i]);
   }
   free((void *)graphs);
-  rlni_reap(NULL);
+  rlni_destroy_retired(NULL);
   rlni_text_add(&text, "}\n");
   if (status == RLN_OK) return rlni_text_finish(&text, out_text);
   free(text.bytes.items);

@@ -1,52 +1,52 @@
-/* The table of keys: those with a graph, and a bounded list of those merely seen. */
-#include <stdlib.h>
+#include "cache/entries.h"
 
 #include "cache/cache.h"
+#include "graph/retire.h"
 
 enum { MAX_SEEN_WORDS = 1 << 21, KEPT_WORDS = 256 };
 
-static rlni_entry *_Atomic *head_of(rlni_buckets *buckets, uint64_t hash) {
-  return &buckets->heads[hash & buckets->mask];
+static rlni_entry *_Atomic *head_of(rlni_chains *chains, uint64_t hash) {
+  return &chains->heads[hash & chains->mask];
 }
 
-static void link_bucket(rlni_buckets *buckets, rlni_entry *entry) {
-  rlni_entry *_Atomic *head = head_of(buckets, RLNI_LOAD(entry->hash));
+static void link_chain(rlni_chains *chains, rlni_entry *entry) {
+  rlni_entry *_Atomic *head = head_of(chains, RLNI_LOAD(entry->hash));
   atomic_store_explicit(&entry->next, RLNI_LOAD(*head), memory_order_release);
   atomic_store_explicit(head, entry, memory_order_release);
 }
 
-static void unlink_bucket(rln_cache *cache, rlni_entry *entry) {
-  rlni_entry *_Atomic *link = head_of(RLNI_LOAD(cache->buckets), RLNI_LOAD(entry->hash));
+static void unlink_chain(rln_cache *cache, rlni_entry *entry) {
+  rlni_entry *_Atomic *link = head_of(RLNI_LOAD(cache->chains), RLNI_LOAD(entry->hash));
   while (RLNI_LOAD(*link) != entry) link = &RLNI_LOAD(*link)->next;
   atomic_store_explicit(link, RLNI_LOAD(entry->next), memory_order_release);
 }
 
-/* Most buckets are empty, so that a new key seldom has an entry to look at. Without memory the
- * chains only get longer. */
-static void grow_buckets(rln_cache *cache) {
-  rlni_buckets *old = RLNI_LOAD(cache->buckets);
+/* Most chains are empty, so that a new key seldom has an entry to look at. If there is no
+ * memory for more of them, the chains only get longer. */
+static void grow_chains(rln_cache *cache) {
+  rlni_chains *old = RLNI_LOAD(cache->chains);
   const size_t count = (old->mask + 1) * 2;
   if (cache->entries.count * 16 <= count) return;
-  rlni_buckets *grown = calloc(1, sizeof *grown + count * sizeof grown->heads[0]);
+  rlni_chains *grown = calloc(1, sizeof *grown + count * sizeof grown->heads[0]);
   if (!grown) return;
   grown->mask = count - 1;
   grown->smaller = old;
   for (size_t i = 0; i <= old->mask; i++) {
     for (rlni_entry *entry = RLNI_LOAD(old->heads[i]), *next; entry; entry = next) {
       next = RLNI_LOAD(entry->next);
-      link_bucket(grown, entry);
+      link_chain(grown, entry);
     }
   }
-  atomic_store_explicit(&cache->buckets, grown, memory_order_release);
+  atomic_store_explicit(&cache->chains, grown, memory_order_release);
 }
 
 static void enlist(rln_cache *cache, rlni_entry *entry) {
   if (entry->state == RLNI_KEY_CAPTURED) {
     entry->slot = (uint32_t)cache->graphs.count;
     cache->graphs.items[cache->graphs.count++] = entry;
-    cache->graph_bytes += entry->graph->bytes;
-    const rlni_lane *lane = entry->graph->lane;
-    entry->pooled = entry->graph->adopted || lane->shared || RLNI_LOAD(lane->bytes);
+    cache->graph_bytes += entry->graph->footprint.bytes;
+    const rlni_replay_order *order = entry->graph->order;
+    entry->pooled = entry->graph->adopted || order->shared || RLNI_LOAD(order->bytes);
     cache->pooled_graphs += entry->pooled;
     return;
   }
@@ -62,7 +62,7 @@ static void delist(rln_cache *cache, rlni_entry *entry) {
   if (entry->state == RLNI_KEY_CAPTURED) {
     rlni_entry *moved = cache->graphs.items[--cache->graphs.count];
     cache->graphs.items[moved->slot = entry->slot] = moved;
-    cache->graph_bytes -= entry->graph->bytes;
+    cache->graph_bytes -= entry->graph->footprint.bytes;
     cache->pooled_graphs -= entry->pooled;
     return;
   }
@@ -76,19 +76,15 @@ static void recycle(rln_cache *cache, rlni_entry *entry) {
   rlni_graph_release(entry->graph);
   entry->graph = NULL;
   entry->words.count = 0;
-  if (entry->words.capacity > KEPT_WORDS) {
-    free(entry->words.items);
-    entry->words.items = NULL;
-    entry->words.capacity = 0;
-  }
+  if (entry->words.capacity > KEPT_WORDS) RLNI_FREE(entry->words);
   if (cache->last_added == entry) cache->last_added = NULL;
   entry->newer = cache->spare;
   cache->spare = entry;
 }
 
-rlni_entry *rlni_entry_find(rln_cache *cache, const rln_call *call, uint64_t hash) {
-  rlni_entry *entry = RLNI_LOAD(*head_of(RLNI_LOAD(cache->buckets), hash));
-  while (entry && (RLNI_LOAD(entry->hash) != hash || !rlni_entry_matches(entry, call))) {
+rlni_entry *rlni_entry_find(rln_cache *cache, const rln_call *key, uint64_t hash) {
+  rlni_entry *entry = RLNI_LOAD(*head_of(RLNI_LOAD(cache->chains), hash));
+  while (entry && (RLNI_LOAD(entry->hash) != hash || !rlni_entry_matches(entry, key))) {
     entry = RLNI_LOAD(entry->next);
   }
   return entry;
@@ -103,33 +99,32 @@ static bool add_spare(rln_cache *cache) {
   if (!entry) return false;
   memset(entry, 0, sizeof *entry);
   cache->entries.items[cache->entries.count++] = cache->spare = entry;
-  grow_buckets(cache);
+  grow_chains(cache);
   return true;
 }
 
-rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *call, uint64_t hash) {
+rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash) {
   while (cache->seen_count >= rlni_seen_limit(cache) ||
-         cache->seen_words + call->word_count > MAX_SEEN_WORDS) {
+         cache->seen_words + key->word_count > MAX_SEEN_WORDS) {
     rlni_entry_remove(cache, cache->oldest_seen);
   }
   if (!cache->spare && !add_spare(cache)) return NULL;
   rlni_entry *entry = cache->spare;
-  if (!RLNI_RESERVE(entry->words, call->word_count)) return NULL;
+  if (!RLNI_RESERVE(entry->words, key->word_count)) return NULL;
   cache->spare = entry->newer;
-  if (call->word_count)
-    memcpy(entry->words.items, call->words, call->word_count * sizeof(uint64_t));
-  entry->words.count = call->word_count;
-  for (size_t i = 0; i < call->word_count && i < RLNI_SHORT_KEY; i++) {
-    entry->first_words[i] = call->words[i];
+  if (key->word_count) memcpy(entry->words.items, key->words, key->word_count * sizeof(uint64_t));
+  entry->words.count = key->word_count;
+  for (size_t i = 0; i < key->word_count && i < RLNI_SHORT_KEY; i++) {
+    entry->first_words[i] = key->words[i];
   }
-  entry->device = rlni_device_word(call->device);
-  entry->id = call->id;
+  entry->domain = rlni_key_domain(key);
+  entry->id = key->id;
   entry->state = RLNI_KEY_NEW;
   entry->sightings = entry->pause = entry->refusals = 0;
-  entry->lasting = false;
+  entry->refused_for_good = false;
   RLNI_STORE(entry->last_used, 0);
   RLNI_STORE(entry->hash, hash);
-  link_bucket(RLNI_LOAD(cache->buckets), entry);
+  link_chain(RLNI_LOAD(cache->chains), entry);
   enlist(cache, entry);
   return cache->last_added = entry;
 }
@@ -144,38 +139,37 @@ void rlni_entry_touch(rln_cache *cache, rlni_entry *entry) {
 }
 
 void rlni_entry_set(rln_cache *cache, rlni_entry *entry, rlni_key_state state, rlni_graph *graph) {
-  const bool listed = !(RLNI_LOAD(entry->gate) & RLNI_GATE_DOOMED);
+  const bool listed = !(RLNI_LOAD(entry->lock) & RLNI_ENTRY_REMOVED);
   if (listed) delist(cache, entry);
   rlni_graph_release(entry->graph);
   entry->graph = graph;
-  entry->handle = NULL;
   entry->state = (uint8_t)state;
   if (listed) enlist(cache, entry);
 }
 
 void rlni_entry_remove(rln_cache *cache, rlni_entry *entry) {
-  if (RLNI_LOAD(entry->gate) & RLNI_GATE_DOOMED) return;
-  unlink_bucket(cache, entry);
+  if (RLNI_LOAD(entry->lock) & RLNI_ENTRY_REMOVED) return;
+  unlink_chain(cache, entry);
   delist(cache, entry);
-  /* Only a ready gate can change without the lock. */
-  const uint32_t gate = RLNI_LOAD(entry->gate);
-  if (gate && (atomic_fetch_or(&entry->gate, RLNI_GATE_DOOMED) & RLNI_GATE_BUSY)) {
-    cache->doomed++;
+  /* A hit may lock a ready entry at any moment, so that case needs an atomic change. */
+  const uint32_t lock = RLNI_LOAD(entry->lock);
+  if (lock && (atomic_fetch_or(&entry->lock, RLNI_ENTRY_REMOVED) & RLNI_ENTRY_BUSY)) {
+    cache->removed_while_busy++;
     return;
   }
-  RLNI_STORE(entry->gate, 0);
+  RLNI_STORE(entry->lock, 0);
   recycle(cache, entry);
 }
 
-void rlni_entry_leave(rln_cache *cache, rlni_entry *entry) {
-  const uint32_t gate = RLNI_LOAD(entry->gate);
-  const bool doomed = gate & RLNI_GATE_DOOMED;
+void rlni_entry_unlock(rln_cache *cache, rlni_entry *entry) {
+  const uint32_t lock = RLNI_LOAD(entry->lock);
+  const bool removed = lock & RLNI_ENTRY_REMOVED;
   entry->worker = NULL;
-  const bool ready = !doomed && entry->state == RLNI_KEY_CAPTURED;
-  atomic_store_explicit(&entry->gate, ready ? RLNI_GATE_READY : 0, memory_order_release);
-  if (doomed) {
-    cache->doomed--;
+  const bool ready = !removed && entry->state == RLNI_KEY_CAPTURED;
+  atomic_store_explicit(&entry->lock, ready ? RLNI_ENTRY_READY : 0, memory_order_release);
+  if (removed) {
+    cache->removed_while_busy--;
     recycle(cache, entry);
   }
-  if (gate & (RLNI_GATE_WAITED | RLNI_GATE_DOOMED)) rlni_wake(RLNI_LOCK_CACHES);
+  if (lock & (RLNI_ENTRY_AWAITED | RLNI_ENTRY_REMOVED)) rlni_wake(RLNI_LOCK_CACHES);
 }

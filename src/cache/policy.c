@@ -1,20 +1,22 @@
 /* Admission, eviction and retries.
  *
- * A key takes a graph's place only if that graph has been idle since the key's last call, so a
- * cycle that is too long keeps the graphs it has. And work that may be wasted (evicting a graph
- * that has hardly been used, watching a key when few have come back) is paid for with credit that
- * misses earn, so thrashing in any order costs a bounded share. */
-#include <inttypes.h>
-#include <stdio.h>
+ * When the cache is full, a new key evicts a graph that has been idle for long, unless even that
+ * one was used after the new key's previous call. So a loop over too many keys keeps the graphs
+ * that it has, and runs the rest eagerly.
+ *
+ * Some work may turn out to be wasted: evicting a graph that has hardly been used, or watching a
+ * new key when few keys come back. Each miss earns one unit of credit, and such work costs PRICE
+ * units. So whatever the order of the keys, it is only a small share of the calls. */
+#include "cache/policy.h"
 
-#include "cache/cache.h"
+#include <inttypes.h>
 
 enum {
   PRICE = 64,      /* in misses */
   WORTHWHILE = 16, /* replays after which a graph has paid for itself */
   MIN_ALLOWANCE = 16,
   SAMPLE = 2,            /* graphs that a miss looks at */
-  EVICTION_SAMPLE = 256, /* and that a capture does */
+  EVICTION_SAMPLE = 256, /* graphs that a capture looks at */
   MAX_REFUSALS = 8       /* the pause is 4 ** refusals calls */
 };
 
@@ -26,24 +28,24 @@ void rlni_policy_reset(rln_cache *cache) {
   cache->credit = allowance(cache) * PRICE;
   cache->unpaid = 0;
   RLNI_STORE(cache->sampling, false);
-  cache->hand = cache->suspect = cache->strangers = 0;
+  cache->hand = cache->likely_victim = cache->new_keys_in_a_row = 0;
 }
 
 void rlni_policy_miss(rln_cache *cache, bool known) {
   RLNI_STORE(cache->clock, RLNI_LOAD(cache->clock) + 1);
   if (cache->credit < allowance(cache) * PRICE) cache->credit++;
-  cache->strangers = known || cache->sealed ? 0 : cache->strangers + 1;
-  RLNI_STORE(cache->sampling, cache->strangers > rlni_seen_limit(cache) &&
-                                  cache->reasons[RLNI_REASON_UNSETTLED].announced);
+  cache->new_keys_in_a_row = known || cache->sealed ? 0 : cache->new_keys_in_a_row + 1;
+  RLNI_STORE(cache->sampling, cache->new_keys_in_a_row > rlni_seen_limit(cache) &&
+                                  cache->reasons.items[RLNI_REASON_ARGUMENTS_CHANGE].announced);
 }
 
-void rlni_policy_welcome(rln_cache *cache, rlni_entry *entry, bool watch) {
+void rlni_policy_count_skipped_call(rln_cache *cache, rlni_entry *entry, bool watches) {
   if (!RLNI_LOAD(cache->sampling) || RLNI_LOAD(cache->skipped_hash) != RLNI_LOAD(entry->hash))
     return;
   entry->sightings = 1;
-  if (!watch) entry->state = RLNI_KEY_WARM;
+  if (!watches) entry->state = RLNI_KEY_WARM;
   RLNI_STORE(entry->last_used, RLNI_LOAD(cache->clock) - 1);
-  cache->strangers = 0;
+  cache->new_keys_in_a_row = 0;
   RLNI_STORE(cache->sampling, false);
 }
 
@@ -59,18 +61,19 @@ static bool was_worthwhile(const rlni_entry *entry) {
   return RLNI_LOAD(entry->hits) - entry->hits_at_capture >= WORTHWHILE;
 }
 
-/* The least recently used among the last one found and `count` more graphs, from the hand on. */
+/* Gives the least recently used of the last victim found and the next `count` graphs. The hand goes
+ * round the graphs as in a clock algorithm, so all are looked at in time. */
 static rlni_entry *find_victim(rln_cache *cache, size_t count) {
   rlni_entry **graphs = cache->graphs.items;
   const size_t total = cache->graphs.count;
   if (!total) return NULL;
-  rlni_entry *victim = graphs[cache->suspect < total ? cache->suspect : 0];
+  rlni_entry *victim = graphs[cache->likely_victim < total ? cache->likely_victim : 0];
   for (size_t i = 0; i < count && i < total; i++) {
     if (++cache->hand >= total) cache->hand = 0;
     rlni_entry *entry = graphs[cache->hand];
     if (RLNI_LOAD(entry->last_used) < RLNI_LOAD(victim->last_used)) victim = entry;
   }
-  cache->suspect = victim->slot;
+  cache->likely_victim = victim->slot;
   return victim;
 }
 
@@ -84,84 +87,87 @@ static bool admits(rln_cache *cache, const rlni_entry *entry) {
   return outranks(entry, victim) && (was_worthwhile(victim) || can_pay(cache, entry));
 }
 
-static rlni_decision decide_new(rln_cache *cache, rlni_entry *entry, bool watch) {
-  const rlni_decision unwatched = {RLNI_DO_WARM_UP, RLNI_REASON_NONE};
+static rlni_decision decide_new(rln_cache *cache, rlni_entry *entry, bool watches) {
+  const rlni_decision unwatched = {RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_NONE};
   const bool settled = cache->unpaid < allowance(cache);
   if (entry->sightings == 1 && !settled) {
-    if (!watch) entry->state = RLNI_KEY_WARM;
-    return (rlni_decision){RLNI_DO_WARM_UP, RLNI_REASON_UNSETTLED};
+    if (!watches) entry->state = RLNI_KEY_WARM;
+    return (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_ARGUMENTS_CHANGE};
   }
-  if (!settled && watch) {
+  if (!settled && watches) {
     if (!admits(cache, entry)) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_FULL};
     if (!can_pay(cache, entry)) return unwatched;
     pay(cache);
   }
   if (settled && entry->sightings == 1) cache->unpaid++;
-  return (rlni_decision){RLNI_DO_WATCH, RLNI_REASON_NONE};
+  return (rlni_decision){RLNI_DO_WARM_UP, RLNI_REASON_NONE};
 }
 
-rlni_decision rlni_policy_decide(rln_cache *cache, rlni_entry *entry, unsigned flags, bool watch) {
+rlni_decision rlni_policy_decide(rln_cache *cache, rlni_entry *entry, unsigned flags,
+                                 bool watches) {
   const bool forced = flags & RLNI_PRECAPTURE;
   if (entry->state == RLNI_KEY_REFUSED) {
-    if (entry->lasting || (!forced && (cache->sealed || entry->pause))) {
+    if (entry->refused_for_good || (!forced && (cache->sealed || entry->pause))) {
       entry->pause -= entry->pause != 0;
       return (rlni_decision){RLNI_DO_EAGER, entry->reason};
     }
-    entry->state = watch ? RLNI_KEY_NEW : RLNI_KEY_WARM;
+    entry->state = watches ? RLNI_KEY_NEW : RLNI_KEY_WARM;
   }
   if (forced) return (rlni_decision){RLNI_DO_PRECAPTURE, RLNI_REASON_NONE};
   if (cache->sealed) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_SEALED};
   const bool first_call_captures = flags & RLNI_PRECAPTURE_IF_NEW;
-  if (entry->state == RLNI_KEY_NEW && !first_call_captures) return decide_new(cache, entry, watch);
+  if (entry->state == RLNI_KEY_NEW && !first_call_captures)
+    return decide_new(cache, entry, watches);
   if (!admits(cache, entry)) {
-    return entry->sightings == 1 ? (rlni_decision){RLNI_DO_WARM_UP, RLNI_REASON_NONE}
+    return entry->sightings == 1 ? (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_NONE}
                                  : (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_FULL};
   }
   return (rlni_decision){first_call_captures ? RLNI_DO_PRECAPTURE : RLNI_DO_CAPTURE,
                          RLNI_REASON_NONE};
 }
 
-void rlni_policy_refuse(rln_cache *cache, rlni_entry *entry, uint16_t reason, bool lasting) {
+void rlni_policy_refuse(rln_cache *cache, rlni_entry *entry, uint16_t reason, bool for_good) {
   rlni_entry_set(cache, entry, RLNI_KEY_REFUSED, NULL);
   if (entry->refusals < MAX_REFUSALS) entry->refusals++;
   entry->pause = 1U << (2 * entry->refusals);
   entry->reason = reason;
-  entry->lasting = lasting;
+  entry->refused_for_good = for_good;
   cache->failures++;
 }
 
-static uint64_t pool_bytes(const rlni_graph *graph) { return RLNI_LOAD(graph->lane->bytes); }
+static uint64_t pool_bytes(const rlni_graph *graph) { return RLNI_LOAD(graph->order->bytes); }
 
-/* A pool counts once, however many graphs share it. A cache has one for each device, or so. */
+/* A pool counts once, however many graphs share it. A cache seldom has more than one for
+ * each device. */
 uint64_t rlni_cache_bytes(const rln_cache *cache, const rlni_graph *extra) {
-  const rlni_lane *counted[64];
+  const rlni_replay_order *counted[64];
   size_t pools = 0;
-  uint64_t bytes = cache->graph_bytes + cache->reserved_bytes + (extra ? extra->bytes : 0);
+  uint64_t bytes = cache->graph_bytes + cache->buffer_bytes + (extra ? extra->footprint.bytes : 0);
   const size_t first = cache->pooled_graphs ? 0 : cache->graphs.count;
   for (size_t i = first; i < cache->graphs.count + (extra != NULL); i++) {
     const rlni_graph *graph = i < cache->graphs.count ? cache->graphs.items[i]->graph : extra;
     size_t known = 0;
-    while (graph->lane->shared && known < pools && counted[known] != graph->lane) known++;
-    if (graph->lane->shared && known < pools) continue;
-    if (graph->lane->shared && pools < RLNI_COUNT(counted)) counted[pools++] = graph->lane;
+    while (graph->order->shared && known < pools && counted[known] != graph->order) known++;
+    if (graph->order->shared && known < pools) continue;
+    if (graph->order->shared && pools < RLNI_COUNT(counted)) counted[pools++] = graph->order;
     bytes += pool_bytes(graph);
   }
   return bytes;
 }
 
 static uint16_t over_budget(rln_cache *cache, const rlni_graph *graph) {
-  char text[192];
-  snprintf(text, sizeof text,
-           "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64,
-           graph->bytes + pool_bytes(graph), cache->max_bytes);
-  return rlni_reason_add(cache, text, 0);
+  rlni_refusal refusal;
+  rlni_refusal_set(&refusal, RLN_REASON_OVER_BUDGET,
+                   "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64,
+                   graph->footprint.bytes + pool_bytes(graph), cache->max_bytes);
+  return rlni_reasons_add(&cache->reasons, &refusal);
 }
 
 uint16_t rlni_policy_make_room(rln_cache *cache, const rlni_entry *entry, const rlni_graph *graph,
                                bool forced) {
   if (cache->sealed && !forced) return RLNI_REASON_SEALED;
   if (cache->max_bytes &&
-      graph->bytes + pool_bytes(graph) + cache->reserved_bytes > cache->max_bytes) {
+      graph->footprint.bytes + pool_bytes(graph) + cache->buffer_bytes > cache->max_bytes) {
     return over_budget(cache, graph);
   }
   for (;;) {

@@ -1,9 +1,12 @@
 /* Checks packed arguments against a C prototype, and turns them into machine words. */
 #include <stdio.h>
 
-#include "ffi/dtype.h"
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/tensor.h"
 #include "ffi/signature.h"
-#include "ffi/tensor.h"
 
 typedef enum {
   FITS,

@@ -4,7 +4,7 @@
 #include "base/device.h"
 #include "ffi/launch.h"
 #include "ffi/signature.h"
-#include "ffi/tensor.h"
+#include "graph/launch.h"
 
 typedef struct {
   rlni_function base;
@@ -15,8 +15,6 @@ typedef struct {
   const void *identity; /* the same for two kernels of one function */
   const char *name;
 } kernel;
-
-static const rln_device CPU = {RLN_DEVICE_CPU, 0};
 
 static void finalize(void *object) { rln_object_release(((kernel *)object)->owner); }
 
@@ -31,9 +29,9 @@ RLNI_INLINE rln_status run_now(void (*fn)(void *), void *args) {
 }
 
 static void hold_once(rlni_capture *capture, rln_object *object) {
-  rlni_holds *holds = &capture->graph->holds;
+  rlni_holds *holds = &capture->graph->footprint.holds;
   if (!holds->count || holds->items[holds->count - 1].owner != object) {
-    rlni_capture_keep(capture, holds, object);
+    rlni_capture_keep(capture, object);
   }
 }
 
@@ -41,7 +39,7 @@ static unsigned admit(rlni_capture *capture, kernel *self, rln_device device, rl
                       rlni_values args) {
   const unsigned action = rlni_capture_admit(capture, device, stream, self->name, self->identity);
   /* A warm-up holds it too, so that no other function takes its identity before the capture. */
-  if (!capture->refused) hold_once(capture, &self->base.abi.header);
+  if (!rlni_is_refused(capture)) hold_once(capture, &self->base.abi.header);
   rlni_launch_watch(capture, args);
   return action;
 }
@@ -52,7 +50,7 @@ static rln_status call_launcher(kernel *self, const rlni_host_launch *launch, rl
   rlni_capture *capture = rlni_thread.capture;
   if (capture) {
     if (placement->has_cpu_tensor) {
-      rlni_refuse(capture,
+      rlni_refuse(capture, RLN_REASON_HOST_CODE,
                   "%s takes tensors on both the CPU and %s, and what it reads on the host is not "
                   "replayed",
                   self->name, rlni_device_format(placement->device).text);
@@ -61,16 +59,14 @@ static rln_status call_launcher(kernel *self, const rlni_host_launch *launch, rl
       return RLN_OK;
     }
   }
-  const rln_status status = run_now(launch->fn, (void *)launch->args);
-  if (status != RLN_OK && capture) rlni_refuse(capture, "a launch failed: %s", rln_last_error());
-  return status;
+  return rlni_capture_check_launch(run_now(launch->fn, (void *)launch->args));
 }
 
 static rln_status launch_on_cpu(kernel *self, const rlni_host_launch *launch, rlni_values args) {
   rln_object *object = &self->base.abi.header;
   rlni_capture *capture = rlni_thread.capture;
-  rln_stream stream = rln_stream_current(CPU);
-  unsigned action = capture ? admit(capture, self, CPU, stream, args) : RLNI_RUN;
+  rln_stream stream = rln_stream_current(RLNI_CPU);
+  unsigned action = capture ? admit(capture, self, RLNI_CPU, stream, args) : RLNI_RUN;
   /* The graph holds all that a C function's words point to, so those are simply copied. */
   rlni_host_launch running = *launch, recorded = *launch;
   if (capture && (action & RLNI_RECORD) && !self->signature &&
@@ -98,8 +94,8 @@ RLNI_NOINLINE static rln_status place_and_launch(kernel *self, const rlni_host_l
                                                  rlni_values args, bool borrowed) {
   rlni_placement placement;
   RLNI_TRY(rlni_launch_place(self->name, args, &placement));
-  const bool on_cpu = placement.device.type == RLN_DEVICE_CPU;
-  if (borrowed && (rlni_thread.capture || (on_cpu && rln_stream_current(CPU)))) {
+  const bool on_cpu = rlni_is_host(placement.device);
+  if (borrowed && (rlni_thread.capture || (on_cpu && rln_stream_current(RLNI_CPU)))) {
     return RLNI_KERNEL_NEEDS_OBJECTS;
   }
   return on_cpu ? launch_on_cpu(self, launch, args) : call_launcher(self, launch, args, &placement);
@@ -108,7 +104,7 @@ RLNI_NOINLINE static rln_status place_and_launch(kernel *self, const rlni_host_l
 RLNI_INLINE rln_status dispatch(kernel *self, const rlni_host_launch *launch, rlni_values args,
                                 bool borrowed) {
   /* With no CPU stream, a CPU kernel and a host launcher are both simply called. */
-  if (RLNI_LIKELY(!rlni_thread.capture && !rln_stream_current(CPU))) {
+  if (RLNI_LIKELY(!rlni_thread.capture && !rln_stream_current(RLNI_CPU))) {
     return run_now(launch->fn, (void *)launch->args);
   }
   return place_and_launch(self, launch, args, borrowed);

@@ -6,21 +6,21 @@
 #include "relaunch/ffi.h"
 
 /* Accepts any object, or NULL. */
-RLNI_SHARED bool rlni_is_kernel(const rln_object *object);
+bool rlni_is_kernel(const rln_object *object);
 
 /* Borrowed from the kernel. */
-RLNI_SHARED const char *rlni_kernel_name(const rln_object *kernel);
+const char *rlni_kernel_name(const rln_object *kernel);
 
 /* rln_function_call, for a kernel. Bit i of `read_only_mask` says that argument i is a tensor that
  * must not be written, which a C pointer that is not const then refuses. A launch that is queued
  * or recorded holds tensor objects, and cannot hold the memory behind a tensor pointer. */
-RLNI_SHARED rln_status rlni_kernel_call(rln_object *kernel, const rln_value *args, int32_t count,
-                                        uint64_t read_only_mask);
+rln_status rlni_kernel_call(rln_object *kernel, const rln_value *args, int32_t count,
+                            uint64_t read_only_mask);
 
 /* The same, if nothing has to be held, so that tensor pointers will do. Otherwise nothing has run,
  * no error is set, and the caller goes on to rlni_kernel_call with tensor objects. */
 enum { RLNI_KERNEL_NEEDS_OBJECTS = RLN_USER_STATUS - 2 };
-RLNI_SHARED rln_status rlni_kernel_call_borrowed(rln_object *kernel, const rln_value *args,
-                                                 int32_t count, uint64_t read_only_mask);
+rln_status rlni_kernel_call_borrowed(rln_object *kernel, const rln_value *args, int32_t count,
+                                     uint64_t read_only_mask);
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/device.h"
-#include "ffi/tensor.h"
+#include "base/tensor.h"
 
 /* All that a failure needs lies beside the result, so a call that succeeds saves no register. */
 typedef struct {
@@ -64,10 +64,10 @@ static rln_status place(const char *name, rlni_values args, int depth, rlni_plac
     if (value.type_index == RLN_TYPE_ARRAY)
       RLNI_TRY(place(name, items_of(&value), depth + 1, placement));
     const rln_tensor *tensor = rlni_tensor_of(&value);
-    if (!tensor || rlni_tensor_is_pinned(tensor)) continue;
-    if (tensor->device.type == RLN_DEVICE_CPU) {
+    if (!tensor || rlni_device_has(tensor->device, RLNI_DEVICE_IS_PINNED)) continue;
+    if (rlni_is_host(tensor->device)) {
       placement->has_cpu_tensor = true;
-    } else if (placement->device.type == RLN_DEVICE_CPU) {
+    } else if (rlni_is_host(placement->device)) {
       placement->device = tensor->device;
     }
   }
@@ -75,7 +75,7 @@ static rln_status place(const char *name, rlni_values args, int depth, rlni_plac
 }
 
 rln_status rlni_launch_place(const char *name, rlni_values args, rlni_placement *out_placement) {
-  *out_placement = (rlni_placement){{RLN_DEVICE_CPU, 0}, false};
+  *out_placement = (rlni_placement){RLNI_CPU, false};
   return place(name, args, 0, out_placement);
 }
 
@@ -86,8 +86,8 @@ static void watch(rlni_capture *capture, uint32_t position, const rln_value *giv
   rlni_trace_kind kind = RLNI_TRACE_DIGEST;
   rlni_bytes text;
   if (tensor) {
-    rlni_tensor_use(capture, position, tensor,
-                    value.type_index == RLN_TYPE_TENSOR ? value.as.object : NULL);
+    rlni_watch_tensor(&capture->watch, position, tensor,
+                      value.type_index == RLN_TYPE_TENSOR ? value.as.object : NULL);
     return;
   }
   if (value.type_index == RLN_TYPE_ARRAY) {
@@ -104,19 +104,18 @@ static void watch(rlni_capture *capture, uint32_t position, const rln_value *giv
   } else if (value.type_index == RLN_TYPE_FLOAT) {
     kind = RLNI_TRACE_FLOAT;
   } else if (value.type_index == RLN_TYPE_POINTER || value.type_index >= RLN_TYPE_OBJECT) {
-    /* Nobody can tell what the kernel writes through it, so contents are followed no more. */
-    rlni_watch_pause(capture);
-    capture->watch.blind = true;
+    /* The kernel may write anywhere through it, so memory is no longer hashed. */
+    rlni_watch_stop_hashing(&capture->watch);
     kind = RLNI_TRACE_ADDRESS;
     if (value.type_index != RLN_TYPE_POINTER) {
-      rlni_capture_keep(capture, &capture->graph->holds, value.as.object);
+      rlni_capture_keep(capture, value.as.object);
     }
   }
-  rlni_watch_scalar(capture, position, kind, bits);
+  rlni_watch_scalar(&capture->watch, position, kind, bits);
 }
 
 void rlni_launch_watch(rlni_capture *capture, rlni_values args) {
-  for (int32_t i = 0; i < args.count && !capture->refused; i++) {
+  for (int32_t i = 0; i < args.count && !rlni_is_refused(capture); i++) {
     watch(capture, (uint32_t)i + 1, &args.items[i]);
   }
 }
@@ -124,7 +123,7 @@ void rlni_launch_watch(rlni_capture *capture, rlni_values args) {
 void rlni_launch_written(rlni_capture *capture, const rln_value *argument, bool queued) {
   const rln_value value = rlni_value_unmoved(argument);
   const rln_tensor *tensor = rlni_tensor_of(&value);
-  if (tensor) rlni_watch_written(capture, rlni_tensor_span(tensor), queued);
+  if (tensor) rlni_watch_written(&capture->watch, rlni_tensor_span(tensor), queued);
   const rlni_values inner = items_of(&value);
   for (int32_t i = 0; i < inner.count; i++) rlni_launch_written(capture, &inner.items[i], queued);
 }
@@ -163,8 +162,8 @@ static rln_status describe(const rln_tensor *tensor, rlni_capture *recording, rl
     rln_object_retain(description);
   } else {
     RLNI_TRY(rln_tensor_wrap(tensor, NULL, NULL, &description));
-    rlni_capture_keep(recording, &watch->passing, description);
-    if (!recording->refused) *shared = description;
+    rlni_watch_keep(watch, &watch->run_holds, description);
+    if (!rlni_is_refused(recording)) *shared = description;
   }
   *out = rlni_object_value(description);
   return RLN_OK;
@@ -174,7 +173,7 @@ static rln_status own(const rln_value *given, rlni_capture *recording, rln_value
   const rln_value value = rlni_value_unmoved(given);
   const rln_tensor *tensor = rlni_tensor_of(&value);
   if (recording && tensor &&
-      rlni_watch_classify(recording, rlni_tensor_span(tensor)) == RLNI_MEMORY_ARGUMENT) {
+      rlni_watch_classify(&recording->watch, rlni_tensor_span(tensor)) == RLNI_MEMORY_ARGUMENT) {
     return describe(tensor, recording, out);
   }
   const rlni_values inner = items_of(&value);

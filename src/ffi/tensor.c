@@ -1,7 +1,8 @@
 /* Tensor objects. */
-#include "ffi/tensor.h"
+#include "base/tensor.h"
 
-#include "base/device.h"
+#include "base/error.h"
+#include "base/object.h"
 
 typedef struct {
   rln_object header;
@@ -78,37 +79,4 @@ rln_status rln_tensor_empty(rln_device device, rln_dtype dtype, const int64_t *s
   const rln_status status = rln_tensor_wrap(&view, owner, rlni_object_drop, out_tensor);
   if (status != RLN_OK) rln_object_release(owner);
   return status;
-}
-
-rlni_span rlni_tensor_extent(const rln_tensor *tensor) {
-  const uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
-  const uint64_t bits = (uint64_t)tensor->dtype.bits * tensor->dtype.lanes;
-  uint64_t below = 0, above = 1, row_major = 1;
-  for (int32_t i = tensor->ndim; i-- > 0;) {
-    if (tensor->shape[i] <= 0) return (rlni_span){first, first};
-    const uint64_t stride = tensor->strides ? (uint64_t)tensor->strides[i] : row_major;
-    const uint64_t reach = stride * (uint64_t)(tensor->shape[i] - 1);
-    if ((int64_t)stride < 0) {
-      below -= reach;
-    } else {
-      above += reach;
-    }
-    row_major *= (uint64_t)tensor->shape[i];
-  }
-  return (rlni_span){first - (below * bits + 7) / 8, first + (above * bits + 7) / 8};
-}
-
-static uint64_t layout_digest(const rln_tensor *tensor) {
-  const size_t size = (size_t)tensor->ndim * sizeof *tensor->shape;
-  const uint64_t digest = rlni_hash(rlni_dtype_word(tensor->dtype), tensor->shape, size);
-  return rlni_tensor_is_contiguous(tensor) ? digest : rlni_hash(digest, tensor->strides, size);
-}
-
-rlni_memory_kind rlni_tensor_use(rlni_capture *capture, uint32_t position, const rln_tensor *tensor,
-                                 rln_object *owner) {
-  const bool on_host = tensor->device.type == RLN_DEVICE_CPU;
-  const rlni_memory_kind kind =
-      rlni_watch_use(capture, position, rlni_tensor_span(tensor), on_host, owner);
-  rlni_watch_scalar(capture, position, RLNI_TRACE_LAYOUT, layout_digest(tensor));
-  return kind;
 }

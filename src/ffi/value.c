@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/object.h"
+#include "base/tensor.h"
 #include "ffi/abi.h"
-#include "ffi/tensor.h"
 
 typedef struct {
   rlni_array_object abi;

@@ -5,6 +5,7 @@
 
 #include "base/containers.h"
 #include "relaunch/graph.h"
+#include "relaunch/reason.h"
 
 enum { RLNI_MAX_FORKS = 64 };
 
@@ -30,10 +31,15 @@ typedef struct {
 bool rlni_forks_include(const rlni_forks *forks, rln_stream stream);
 void rlni_forks_launch(rlni_forks *forks, rln_stream stream);
 
-/* Each gives NULL, or why the capture is refused. Finishing also starts afresh. */
-const char *rlni_forks_record(rlni_forks *forks, rln_event event, rln_stream stream);
-const char *rlni_forks_wait(rlni_forks *forks, rln_stream stream, rln_event event);
-const char *rlni_forks_finish(rlni_forks *forks);
+typedef struct {
+  rln_reason reason;
+  const char *text;
+} rlni_fork_fault;
+
+/* Each gives NULL, or why the capture is refused. Finishing also leaves `forks` empty. */
+const rlni_fork_fault *rlni_forks_record(rlni_forks *forks, rln_event event, rln_stream stream);
+const rlni_fork_fault *rlni_forks_wait(rlni_forks *forks, rln_stream stream, rln_event event);
+const rlni_fork_fault *rlni_forks_finish(rlni_forks *forks);
 void rlni_forks_forget(rlni_forks *forks, rln_event event);
 
 #endif

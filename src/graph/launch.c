@@ -1,19 +1,13 @@
-/* Copies, fills and host functions: run, recorded, or both. */
-#include <string.h>
+#include "graph/launch.h"
 
-#include "base/device.h"
-#include "graph/watch.h"
+#include <string.h>
 
 rln_status rlni_host_submit(unsigned action, rln_stream stream, const rlni_host_launch *launch,
                             const rlni_host_launch *recorded) {
-  const rlni_backend *cpu = rlni_backend_for(RLN_DEVICE_CPU);
+  const rlni_backend *cpu = rlni_host_backend();
   rlni_capture *capture = rlni_thread.capture;
-  if (action & RLNI_RUN) {
-    const rln_status status = cpu->run_host(stream, launch);
-    if (status != RLN_OK && capture) rlni_refuse(capture, "a launch failed: %s", rln_last_error());
-    RLNI_TRY(status);
-  }
-  if ((action & RLNI_RECORD) && !capture->refused &&
+  if (action & RLNI_RUN) RLNI_TRY(rlni_capture_check_launch(cpu->run_host(stream, launch)));
+  if ((action & RLNI_RECORD) && !rlni_is_refused(capture) &&
       cpu->record_host(capture->recording, recorded) != RLN_OK) {
     rlni_refuse_for_error(capture);
   }
@@ -23,24 +17,25 @@ rln_status rlni_host_submit(unsigned action, rln_stream stream, const rlni_host_
 static void copy_on_host(void *args) {
   const rlni_copy *copy = args;
   for (size_t row = 0; row < copy->rows; row++) {
-    memmove((char *)copy->to + row * copy->to_pitch,
-            (const char *)copy->from + row * copy->from_pitch, copy->width);
+    memmove((char *)copy->to + copy->to_offset + row * copy->to_pitch,
+            (const char *)copy->from + copy->from_offset + row * copy->from_pitch, copy->width);
   }
 }
 
 static void fill_on_host(void *args) {
   const rlni_fill *fill = args;
   const size_t size = fill->pattern_size * fill->count;
-  memcpy(fill->to, &fill->pattern, fill->pattern_size);
+  char *to = (char *)fill->to + fill->offset;
+  memcpy(to, &fill->pattern, fill->pattern_size);
   for (size_t done = fill->pattern_size; done < size; done *= 2) {
-    memcpy((char *)fill->to + done, fill->to, done < size - done ? done : size - done);
+    memcpy(to + done, to, done < size - done ? done : size - done);
   }
 }
 
 rln_status rlni_submit_copy(unsigned action, rln_device device, rln_stream stream,
                             const rlni_copy *copy) {
   const rlni_host_launch launch = {copy_on_host, copy, sizeof *copy, .keep = NULL};
-  if (device.type == RLN_DEVICE_CPU) return rlni_host_submit(action, stream, &launch, &launch);
+  if (rlni_is_host(device)) return rlni_host_submit(action, stream, &launch, &launch);
   rlni_open_device open;
   RLNI_TRY(rlni_device_open(device, &open));
   return rlni_device_close(&open, action ? open.backend->copy(stream, copy) : RLN_OK);
@@ -49,19 +44,18 @@ rln_status rlni_submit_copy(unsigned action, rln_device device, rln_stream strea
 rln_status rlni_submit_fill(unsigned action, rln_device device, rln_stream stream,
                             const rlni_fill *fill) {
   const rlni_host_launch launch = {fill_on_host, fill, sizeof *fill, .keep = NULL};
-  if (device.type == RLN_DEVICE_CPU) return rlni_host_submit(action, stream, &launch, &launch);
+  if (rlni_is_host(device)) return rlni_host_submit(action, stream, &launch, &launch);
   rlni_open_device open;
   RLNI_TRY(rlni_device_open(device, &open));
   return rlni_device_close(&open, action ? open.backend->fill(stream, fill) : RLN_OK);
 }
 
-/* A launch on bare addresses: nobody can tell what it writes, so contents are followed no more. */
+/* A launch that takes bare addresses may write anywhere, so memory is no longer hashed. */
 static unsigned admit_raw(rln_device device, rln_stream stream, const char *name,
                           const void *identity) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return RLNI_RUN;
-  rlni_watch_pause(capture);
-  capture->watch.blind = true;
+  rlni_watch_stop_hashing(&capture->watch);
   return rlni_capture_admit(capture, device, stream, name, identity);
 }
 
@@ -69,9 +63,9 @@ static void trace_transfer(const void *to, rlni_trace_kind source_kind, uint64_t
                            size_t size) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return;
-  rlni_watch_scalar(capture, 1, RLNI_TRACE_ADDRESS, (uintptr_t)to);
-  rlni_watch_scalar(capture, 2, source_kind, source);
-  rlni_watch_scalar(capture, 3, RLNI_TRACE_INT, size);
+  rlni_watch_scalar(&capture->watch, 1, RLNI_TRACE_ADDRESS, (uintptr_t)to);
+  rlni_watch_scalar(&capture->watch, 2, source_kind, source);
+  rlni_watch_scalar(&capture->watch, 3, RLNI_TRACE_INT, size);
 }
 
 rln_status rln_copy(rln_device device, rln_stream stream, void *to, const void *from, size_t size) {
@@ -80,7 +74,8 @@ rln_status rln_copy(rln_device device, rln_stream stream, void *to, const void *
   RLNI_TRY(rlni_device_check(device.type, device.id));
   const unsigned action = admit_raw(device, stream, "copy", NULL);
   trace_transfer(to, RLNI_TRACE_ADDRESS, (uintptr_t)from, size);
-  return rlni_submit_copy(action, device, stream, &(rlni_copy){to, from, size, 1, size, size});
+  return rlni_submit_copy(action, device, stream,
+                          &(rlni_copy){to, from, size, 1, size, size, 0, 0});
 }
 
 rln_status rln_fill(rln_device device, rln_stream stream, void *to, const void *pattern,
@@ -95,7 +90,7 @@ rln_status rln_fill(rln_device device, rln_stream stream, void *to, const void *
   if (count > SIZE_MAX / 2 / pattern_size) {
     return rlni_fail(RLN_INVALID_ARGUMENT, "a fill of %zu items is larger than any memory", count);
   }
-  rlni_fill fill = {to, 0, pattern_size, count};
+  rlni_fill fill = {to, 0, pattern_size, count, 0};
   memcpy(&fill.pattern, pattern, pattern_size);
   const unsigned action = admit_raw(device, stream, "fill", NULL);
   trace_transfer(to, RLNI_TRACE_WORD64, fill.pattern, pattern_size * count);
@@ -108,14 +103,14 @@ rln_status rln_launch_host(rln_stream stream, void (*fn)(void *args), const void
   RLNI_REQUIRE(args || !size);
   const rlni_host_launch launch = {fn, args, size, .users_own = true};
   rlni_capture *capture = rlni_thread.capture;
-  if (!capture) return rlni_backend_for(RLN_DEVICE_CPU)->run_host(stream, &launch);
+  if (!capture) return rlni_host_backend()->run_host(stream, &launch);
   const void *identity;
   memcpy((void *)&identity, (const void *)&fn, sizeof identity);
-  const unsigned action = admit_raw((rln_device){RLN_DEVICE_CPU, 0}, stream, NULL, identity);
-  for (size_t offset = 0; !capture->refused && offset < size; offset += 8) {
-    rlni_trace_add_bytes(&capture->graph->trace, (uint32_t)(offset / 8 + 1),
+  const unsigned action = admit_raw(RLNI_CPU, stream, NULL, identity);
+  for (size_t offset = 0; !rlni_is_refused(capture) && offset < size; offset += 8) {
+    rlni_trace_add_bytes(&capture->graph->footprint.trace, (uint32_t)(offset / 8 + 1),
                          (const char *)args + offset, size - offset < 8 ? size - offset : 8,
-                         &capture->graph->temporaries);
+                         &capture->graph->footprint.temporaries);
   }
   return rlni_host_submit(action, stream, &launch, &launch);
 }

@@ -1,22 +1,23 @@
 /* Device memory, and who keeps it. */
 #include <stdlib.h>
 
-#include "graph/watch.h"
+#include "graph/capture.h"
+#include "graph/retire.h"
 
 static void free_block(void *pointer) {
   rlni_block *block = pointer;
-  if (block->device.type != RLN_DEVICE_CPU) {
+  if (!rlni_is_host(block->device)) {
     rlni_block_retire(block);
     return;
   }
-  rlni_backend_for(RLN_DEVICE_CPU)->free(block->data);
+  rlni_host_backend()->free(block->data);
   free(block);
 }
 
 /* Memory given up during a capture may be in the graph, which therefore takes it over. */
 static void release_block(void *block) {
   rlni_capture *capture = rlni_recording();
-  if (capture && RLNI_PUSH(capture->graph->holds, (rlni_hold){block, free_block})) return;
+  if (capture && RLNI_PUSH(capture->graph->footprint.holds, (rlni_hold){block, free_block})) return;
   if (capture) rlni_refuse_for_error(capture);
   free_block(block);
 }
@@ -25,7 +26,7 @@ rln_status rln_alloc(rln_device device, size_t size, void **out_data, rln_object
   RLNI_REQUIRE(out_data && out_owner);
   *out_data = NULL;
   *out_owner = NULL;
-  rlni_reap(NULL);
+  rlni_destroy_retired(NULL);
   rlni_open_device open;
   RLNI_TRY(rlni_device_open(device, &open));
   rlni_block *block = malloc(sizeof *block);
@@ -45,12 +46,12 @@ rln_status rln_alloc(rln_device device, size_t size, void **out_data, rln_object
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return RLN_OK;
   const uintptr_t begin = (uintptr_t)block->data;
-  const unsigned host = device.type == RLN_DEVICE_CPU ? RLNI_NEW_ON_HOST | RLNI_NEW_BLANK : 0;
-  const size_t extent = device.type == RLN_DEVICE_OPENCL ? 1 : size; /* there, data is a handle */
-  rlni_watch_new(capture, (rlni_span){begin, begin + extent}, host | RLNI_NEW_COUNTED);
+  const unsigned host = rlni_is_host(device) ? RLNI_NEW_ON_HOST | RLNI_NEW_BLANK : 0;
+  const size_t extent = rlni_device_has(device, RLNI_DEVICE_HAS_ADDRESSES) ? size : 1;
+  rlni_watch_new(&capture->watch, (rlni_span){begin, begin + extent}, host | RLNI_NEW_COUNTED);
   if (capture->mode & RLNI_RECORD) {
-    capture->graph->bytes += size;
-    rlni_capture_keep(capture, &capture->graph->holds, *out_owner);
+    capture->graph->footprint.bytes += size;
+    rlni_capture_keep(capture, *out_owner);
   }
   return RLN_OK;
 }

@@ -1,4 +1,5 @@
-/* Retired graphs and memory wait here until destroying them can hurt no replay and no capture. */
+#include "graph/retire.h"
+
 #include <stdlib.h>
 
 #include "graph/capture.h"
@@ -9,12 +10,12 @@ enum { MAX_POLLS = 4 };
 _Atomic size_t rlni_retired_count;
 static rlni_graph *retired, **retired_end = &retired;
 static rlni_block *blocks;
-static size_t open_captures, freeing, reaping;
-static _Thread_local uint32_t reap_depth;
+static size_t open_captures, freeing, destroying;
+static _Thread_local uint32_t destroy_depth;
 
 static void forget_other_threads(void) {
   open_captures = freeing = 0;
-  reaping = reap_depth;
+  destroying = destroy_depth;
 }
 
 void rlni_capture_opens(void) {
@@ -29,15 +30,6 @@ void rlni_capture_closes(void) {
   rlni_lock(RLNI_LOCK_GRAPHS);
   if (open_captures) open_captures--;
   rlni_unlock(RLNI_LOCK_GRAPHS);
-}
-
-void rlni_holds_drop(rlni_holds *holds) {
-  while (holds->count) {
-    const rlni_hold hold = holds->items[--holds->count];
-    hold.drop(hold.owner);
-  }
-  free(holds->items);
-  *holds = (rlni_holds){0};
 }
 
 static void append(rlni_graph *graph) {
@@ -55,7 +47,7 @@ void rlni_graph_release(rlni_graph *graph) {
   rlni_unlock(RLNI_LOCK_GRAPHS);
 }
 
-static bool stranger_captures(const rlni_open_device *open, rln_device device) {
+static bool is_in_foreign_capture(const rlni_open_device *open, rln_device device) {
   bool capturing = false;
   if (open->backend->is_capturing) {
     open->backend->is_capturing(rln_stream_current(device), &capturing);
@@ -65,41 +57,37 @@ static bool stranger_captures(const rlni_open_device *open, rln_device device) {
 
 /* False if the graph must stay. A device that cannot be opened has no work left: it is dead, or
  * this is a forked child. */
-static bool destroy_pieces(const rlni_graph *graph, bool wait) {
-  if (!graph->backend || (!graph->lane && !graph->pieces.count)) return true;
+static bool destroy_segments(rlni_graph *graph, bool wait) {
+  if (!graph->backend || (!graph->order && !graph->root.children.count)) return true;
   rlni_open_device open;
   const rln_status status = rlni_device_open(graph->device, &open);
   if (status != RLN_OK) return status == RLN_UNAVAILABLE;
-  bool done = !stranger_captures(&open, graph->device);
-  if (done && graph->lane) {
-    rln_event event = graph->lane->done;
+  bool done = !is_in_foreign_capture(&open, graph->device);
+  if (done && graph->order) {
+    rln_event event = graph->order->done;
     if (open.backend->event_query(event, &done) != RLN_OK) done = false;
     if (!done && wait) done = open.backend->event_synchronize(event, false) == RLN_OK;
   }
-  for (size_t i = 0; done && i < graph->pieces.count; i++) {
-    if (graph->pieces.items[i].exec) open.backend->destroy(graph->pieces.items[i].exec);
-  }
+  if (done) rlni_node_clear(&graph->root, open.backend);
   rlni_device_close(&open, RLN_OK);
   return done;
 }
 
 static bool destroy(rlni_graph *graph, bool wait) {
   /* A driver call that failed once gets a second chance when someone is waiting. */
-  if (!destroy_pieces(graph, wait) && !(wait && destroy_pieces(graph, wait))) return false;
+  if (!destroy_segments(graph, wait) && !(wait && destroy_segments(graph, wait))) return false;
   rln_object_release(graph->result);
   rln_object_release(graph->notes);
-  rlni_holds_drop(&graph->holds);
-  rln_object_release((rln_object *)graph->lane);
-  rlni_trace_clear(&graph->trace);
-  rlni_ranges_clear(&graph->temporaries);
-  free(graph->outside.items);
-  free(graph->pieces.items);
+  rlni_footprint_clear(&graph->footprint);
+  rln_object_release((rln_object *)graph->order);
+  rlni_node_clear(&graph->root, NULL);
   free(graph);
   rlni_retired_count--;
   return true;
 }
 
-/* Takes the oldest graph, or else all of `owner`'s: at once, so that no other thread has one. */
+/* Takes the oldest graph; or, given an owner, all of its graphs at once, so that no other thread
+ * can still be destroying one when the owner has finished. */
 static rlni_graph *take(const void *owner) {
   rlni_graph *taken = NULL, **link = &retired;
   while (*link && (owner || !taken)) {
@@ -116,12 +104,12 @@ static rlni_graph *take(const void *owner) {
   return taken;
 }
 
-static void reap_graphs(const void *owner) {
+static void destroy_graphs(const void *owner) {
   rlni_graph *kept = NULL;
   rlni_lock(RLNI_LOCK_GRAPHS);
-  while (owner && !reap_depth && reaping) rlni_wait(RLNI_LOCK_GRAPHS);
-  reaping++;
-  reap_depth++;
+  while (owner && !destroy_depth && destroying) rlni_wait(RLNI_LOCK_GRAPHS);
+  destroying++;
+  destroy_depth++;
   for (int polls = 0; owner || (polls < MAX_POLLS && !open_captures);) {
     rlni_graph *graph = take(owner);
     if (!graph) break;
@@ -139,8 +127,8 @@ static void reap_graphs(const void *owner) {
     next = kept->next;
     append(kept);
   }
-  reap_depth--;
-  reaping--;
+  destroy_depth--;
+  destroying--;
   rlni_wake(RLNI_LOCK_GRAPHS);
   rlni_unlock(RLNI_LOCK_GRAPHS);
 }
@@ -150,7 +138,7 @@ static bool free_block(const rlni_block *block) {
   rlni_open_device open;
   const rln_status status = rlni_device_open(block->device, &open);
   if (status != RLN_OK) return status == RLN_UNAVAILABLE;
-  const bool allowed = !stranger_captures(&open, block->device);
+  const bool allowed = !is_in_foreign_capture(&open, block->device);
   if (allowed) open.backend->free(block->data);
   rlni_device_close(&open, RLN_OK);
   return allowed;
@@ -164,7 +152,7 @@ static void defer_block(rlni_block *block) {
 }
 
 /* Freeing waits for the whole device, which ruins a capture on any thread. */
-static void reap_blocks(void) {
+static void free_blocks(void) {
   rlni_lock(RLNI_LOCK_GRAPHS);
   rlni_block *block = open_captures ? NULL : blocks;
   if (block) {
@@ -188,18 +176,18 @@ static void reap_blocks(void) {
   rlni_unlock(RLNI_LOCK_GRAPHS);
 }
 
-void rlni_reap(const void *owner) {
+void rlni_destroy_retired(const void *owner) {
   if (!rlni_retired_count || rlni_recording()) return;
-  /* Destructors are not part of a run that is being watched, and their errors are nobody's. */
+  /* Destructors are not part of a run that is being watched, and nobody wants their errors. */
   rlni_capture *watched = rlni_thread.capture;
   const rlni_error *error = rlni_error_current();
   const uint32_t serial = rlni_thread.error_serial;
   rlni_error kept = {0};
   if (error) rlni_error_take(error->status, &kept);
   rlni_thread.capture = NULL;
-  if (owner) reap_graphs(owner);
-  reap_graphs(NULL);
-  reap_blocks();
+  if (owner) destroy_graphs(owner);
+  destroy_graphs(NULL);
+  free_blocks();
   rlni_thread.capture = watched;
   if (error) rlni_error_raise(&kept);
   rlni_thread.error_serial = serial;
@@ -208,5 +196,5 @@ void rlni_reap(const void *owner) {
 void rlni_block_retire(void *block) {
   rlni_retired_count++;
   defer_block(block);
-  rlni_reap(NULL);
+  rlni_destroy_retired(NULL);
 }

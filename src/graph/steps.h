@@ -2,7 +2,7 @@
 #ifndef RLNI_GRAPH_STEPS_H
 #define RLNI_GRAPH_STEPS_H
 
-#include "base/thread.h"
+#include "watch/watch.h"
 
 typedef struct {
   void (*fn)(void *args);
@@ -13,21 +13,14 @@ typedef struct {
   const rlni_step *begin, *end;
 } rlni_steps;
 
-/* Host kernels of other threads may write what is watched: such a change proves nothing. */
-extern RLNI_HIDDEN _Atomic uint32_t rlni_watchers;
-extern RLNI_HIDDEN _Atomic uint64_t rlni_disturbances;
-RLNI_INLINE void rlni_watch_disturb(void) {
-  if (RLNI_UNLIKELY(RLNI_LOAD(rlni_watchers)) && !rlni_thread.capture) rlni_disturbances++;
-}
-
 typedef struct {
   rln_status outer_status;
   void *token;
 } rlni_host_run;
 
-/* Around kernels that run on this thread. The end gives the status that one of them failed with. */
+/* Call these around kernels that run on this thread. If one failed, the end gives its status. */
 RLNI_INLINE rlni_host_run rlni_host_run_begin(void) {
-  rlni_watch_disturb();
+  rlni_watch_count_kernel();
   const rlni_host_run run = {rlni_thread.kernel_status, rlni_blocking_begin(false)};
   rlni_thread.kernel_status = RLN_OK;
   return run;
@@ -36,7 +29,7 @@ RLNI_INLINE rlni_host_run rlni_host_run_begin(void) {
 RLNI_INLINE rln_status rlni_host_run_end(rlni_host_run run) {
   const rln_status status = rlni_thread.kernel_status;
   rlni_thread.kernel_status = run.outer_status;
-  rlni_watch_disturb();
+  rlni_watch_count_kernel();
   rlni_blocking_end(run.token);
   return status;
 }

@@ -1,6 +1,7 @@
 /* Devices, streams and events: the back end's, with what a capture needs to know on the way. */
 #include "base/device.h"
 #include "graph/capture.h"
+#include "graph/retire.h"
 
 static rln_status find_backend(int32_t type, const rlni_backend **out_backend) {
   *out_backend = rlni_backend_for(type);
@@ -60,7 +61,7 @@ static rln_status synchronize(rln_device device, rln_stream stream) {
 rln_status rln_stream_synchronize(rln_device device, rln_stream stream) {
   RLNI_TRY(rlni_capture_waits("synchronizes a stream"));
   RLNI_TRY(synchronize(device, stream));
-  rlni_reap(NULL);
+  rlni_destroy_retired(NULL);
   return RLN_OK;
 }
 
@@ -79,6 +80,13 @@ rln_status rln_stream_is_capturing(rln_device device, rln_stream stream, int32_t
   RETURN_ON_DEVICE(device, is_capturing(open.backend, device, stream, out_capturing));
 }
 
+bool rlni_driver_is_capturing(rln_device device) {
+  const rlni_backend *backend = rlni_backend_for(device.type);
+  rln_stream stream = backend && backend->is_capturing ? rln_stream_current(device) : NULL;
+  int32_t capturing = 0;
+  return stream && rln_stream_is_capturing(device, stream, &capturing) == RLN_OK && capturing;
+}
+
 rln_status rln_event_create(rln_device device, rln_event *out_event) {
   RLNI_REQUIRE(out_event);
   *out_event = NULL;
@@ -91,7 +99,7 @@ rln_status rln_event_destroy(rln_device device, rln_event event) {
   RETURN_ON_DEVICE(device, open.backend->event_destroy(event));
 }
 
-/* The capture whose forks we follow ourselves, if there is one. */
+/* This thread's capture, if it is on a back end whose forks and joins forks.c has to follow. */
 static rlni_capture *following(rln_device device) {
   rlni_capture *capture = rlni_recording();
   const bool ours = capture && capture->backend->runs_while_recording;
@@ -102,8 +110,8 @@ rln_status rln_event_record(rln_device device, rln_event event, rln_stream strea
   RLNI_REQUIRE(event);
   rlni_capture *capture = following(device);
   if (capture) {
-    const char *reason = rlni_forks_record(&capture->forks, event, stream);
-    if (reason) rlni_refuse(capture, "%s", reason);
+    const rlni_fork_fault *fault = rlni_forks_record(&capture->forks, event, stream);
+    if (fault) rlni_refuse(capture, fault->reason, "%s", fault->text);
     if (!(capture->mode & RLNI_RUN)) return RLN_OK;
   }
   RETURN_ON_DEVICE(device, open.backend->event_record(event, stream));
@@ -113,8 +121,8 @@ rln_status rln_stream_wait_event(rln_device device, rln_stream stream, rln_event
   RLNI_REQUIRE(event);
   rlni_capture *capture = following(device);
   if (capture) {
-    const char *reason = rlni_forks_wait(&capture->forks, stream, event);
-    if (reason) rlni_refuse(capture, "%s", reason);
+    const rlni_fork_fault *fault = rlni_forks_wait(&capture->forks, stream, event);
+    if (fault) rlni_refuse(capture, fault->reason, "%s", fault->text);
     if (!(capture->mode & RLNI_RUN)) return RLN_OK;
   }
   RETURN_ON_DEVICE(device, open.backend->event_wait(stream, event));

@@ -1,9 +1,8 @@
 #include "tvm/builtins.h"
 
-#include "cache/frontend.h"
+#include "cache/cache.h"
 #include "ffi/abi.h"
 #include "ffi/registry.h"
-#include "tvm/hit.h"
 #include "tvm/machines.h"
 
 RLNI_COLD static rln_status wrong_type(const char *builtin, const char *parameter,
@@ -32,7 +31,7 @@ RLNI_INLINE rln_status read_region(const char *builtin, const rln_value *args,
   out->func = func.as.object;
   out->index = index->as.integer;
   out->device = (rln_device){0};
-  out->shortcut = NULL;
+  out->last_entry = NULL;
   return RLN_OK;
 }
 
@@ -64,8 +63,8 @@ RLNI_NOINLINE static rln_status run_with_listed_shape(rlni_region *region, const
   return find_and_run(&shaped, result);
 }
 
-RLNI_NOINLINE static rln_status read_and_run(const rln_value *args, int32_t count,
-                                             rln_value *result) {
+int rlni_run_or_capture(void *self, const rln_value *args, int32_t count, rln_value *result) {
+  (void)self;
   if (RLNI_UNLIKELY(count != 4 && count != 5)) {
     return rlni_fail(RLN_TYPE_MISMATCH,
                      "%s takes 4 or 5 arguments (vm, func, args, index[, shape]), not %d",
@@ -86,12 +85,6 @@ RLNI_NOINLINE static rln_status read_and_run(const rln_value *args, int32_t coun
     region.inputs.ndim = ((const rlni_shape_object *)shape.as.object)->count;
   }
   return find_and_run(&region, result);
-}
-
-int rlni_run_or_capture(void *self, const rln_value *args, int32_t count, rln_value *result) {
-  (void)self;
-  const rln_status status = rlni_tvm_hit(args, count, result);
-  return RLNI_LIKELY(status != RLNI_NOT_A_HIT) ? status : read_and_run(args, count, result);
 }
 
 int rlni_get_cached_alloc(void *self, const rln_value *args, int32_t count, rln_value *result) {

@@ -14,9 +14,9 @@
 #include "base/containers.h"
 #include "base/error.h"
 #include "base/object.h"
+#include "base/tensor.h"
 #include "ffi/abi.h"
 #include "ffi/registry.h"
-#include "ffi/tensor.h"
 #include "relaunch/tvm.h"
 #include "tvm/libraries.h"
 
@@ -179,8 +179,7 @@ static binding *bind(const rlni_region *region, bool allocates, machine **fresh,
   self->allocates = allocates;
   self->device = region->device;
   self->cache = owner->cache;
-  self->shortcut.device_id = -1;
-  self->shortcut.entry = NULL;
+  self->last_entry = NULL;
   self->vm = region->vm;
   rlni_object_retain_weak(region->func);
   watch_for_end(region->func);
@@ -201,13 +200,7 @@ static rln_status machine_new(void *vm, machine **out_machine) {
   return rln_cache_create(&options, &self->cache);
 }
 
-static void describe(binding *self, rlni_region *region) {
-  region->cache = self->cache;
-  region->device = self->device;
-  region->shortcut = &self->shortcut;
-}
-
-RLNI_COLD static rln_status find_slowly(rlni_region *region, bool allocates) {
+rln_status rlni_machine_find_slowly(rlni_region *region, bool allocates) {
   rlni_machines_collect();
   RLNI_TRY(find_device(&region->inputs, &region->device));
   machine *fresh = NULL, *ended = NULL;
@@ -217,7 +210,7 @@ RLNI_COLD static rln_status find_slowly(rlni_region *region, bool allocates) {
     binding *found = bind(region, allocates, &fresh, &ended);
     if (found) {
       RLNI_STORE(found->calls, 0);
-      describe(found, region);
+      rlni_binding_describe(found, region);
     }
     rlni_unlock(RLNI_LOCK_TABLES);
     if (found) break;
@@ -226,13 +219,6 @@ RLNI_COLD static rln_status find_slowly(rlni_region *region, bool allocates) {
   destroy(fresh);
   destroy(ended);
   return status;
-}
-
-rln_status rlni_machine_find(rlni_region *region, bool allocates) {
-  binding *found = rlni_binding_peek(region->vm, region->func, region->index, allocates);
-  if (RLNI_UNLIKELY(!found || !rlni_binding_count(found))) return find_slowly(region, allocates);
-  describe(found, region);
-  return RLN_OK;
 }
 
 rln_status rlni_machines_configure(const rln_cache_options *options) {

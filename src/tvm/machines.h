@@ -12,7 +12,7 @@ typedef struct rlni_binding {
   bool allocates;
   _Atomic uint32_t calls; /* since ended VMs were last looked for */
   rln_cache *cache;
-  rlni_shortcut shortcut;
+  struct rlni_entry *_Atomic last_entry;
   struct rlni_binding *_Atomic next; /* in its bucket */
   rln_device device;
   struct rlni_binding *sibling; /* of the same VM, or among the spares */
@@ -37,7 +37,7 @@ RLNI_INLINE rlni_binding *rlni_binding_search(const void *vm, const rln_object *
   return NULL;
 }
 
-/* Without the lock, so NULL is not the last word. */
+/* It takes no lock, so it may give NULL for a binding that exists. */
 RLNI_INLINE rlni_binding *rlni_binding_peek(const void *vm, const rln_object *func, int64_t index,
                                             bool allocates) {
   enum { MAX_HOPS = 64 };
@@ -52,9 +52,24 @@ RLNI_INLINE bool rlni_binding_count(rlni_binding *binding) {
   return calls < CALLS_PER_COLLECTION;
 }
 
-/* Fills in the cache, the device and the shortcut of a region whose other fields are set. They are
+RLNI_INLINE void rlni_binding_describe(rlni_binding *binding, rlni_region *region) {
+  region->cache = binding->cache;
+  region->device = binding->device;
+  region->last_entry = &binding->last_entry;
+}
+
+RLNI_COLD rln_status rlni_machine_find_slowly(rlni_region *region, bool allocates);
+
+/* Fills in the cache, the device and `last_entry` of a region whose other fields are set. They are
  * borrowed for as long as the VM is in this call. */
-rln_status rlni_machine_find(rlni_region *region, bool allocates);
+RLNI_INLINE rln_status rlni_machine_find(rlni_region *region, bool allocates) {
+  rlni_binding *found = rlni_binding_peek(region->vm, region->func, region->index, allocates);
+  if (RLNI_UNLIKELY(!found || !rlni_binding_count(found))) {
+    return rlni_machine_find_slowly(region, allocates);
+  }
+  rlni_binding_describe(found, region);
+  return RLN_OK;
+}
 
 /* Releases the graphs and storage of VMs that have ended, now. Does nothing during capture. */
 void rlni_machines_collect(void);

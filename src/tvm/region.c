@@ -1,28 +1,23 @@
 #include "tvm/region.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "base/device.h"
-#include "cache/frontend.h"
+#include "cache/cache.h"
 #include "ffi/function.h"
 #include "ffi/registry.h"
-#include "ffi/tensor.h"
 #include "relaunch/tvm.h"
 #include "tvm/libraries.h"
 #include "tvm/result.h"
 #include "tvm/route.h"
 
-static const rln_device CPU = {RLN_DEVICE_CPU, 0};
+enum { INLINE_WORDS = 1024 };
 
 typedef struct {
   const rlni_region *region;
-  rln_call call;
-  rln_outcome outcome;   /* its result is the warm-up's while a precapture records */
+  rln_call key;
+  const rlni_refusal *refusal;
+  rln_outcome outcome;   /* while a precapture records, its result is the warm-up's */
   rln_object *delivered; /* the graph's result */
-  rlni_survey *survey;   /* for a VM on the CPU */
+  rlni_vm_calls *calls;  /* for a VM on the CPU */
   bool warmed_up;        /* in this very call */
-  rlni_key key;
 } run;
 
 static rln_status invoke(const rlni_region *region, rln_value *out_result) {
@@ -47,31 +42,35 @@ static rln_status invoke_for_object(void *region, rln_object **out_object) {
   return rlni_result_box(result, out_object);
 }
 
-/* `capture` is this call's own, or NULL. */
-static void judge(const run *self, rlni_capture *capture, rln_object *result) {
-  const char *verdict = self->survey ? rlni_survey_verdict(self->survey) : NULL;
-  if (verdict) rlni_refuse(capture, "%s", verdict);
-  /* Refused now, a function of host code alone is spared its second run. */
-  if (capture->mode == RLNI_RUN && capture->device.type == RLN_DEVICE_CPU && !capture->launches) {
-    rlni_refuse(capture, "the function launched nothing on the CPU, and host code is not replayed");
+static bool refuse_for_calls(const run *self, rlni_capture *capture) {
+  const char *obstacle = self->calls ? rlni_vm_calls_obstacle(self->calls) : NULL;
+  if (obstacle) rlni_refuse(capture, RLN_REASON_HOST_CODE, "%s", obstacle);
+  return obstacle != NULL;
+}
+
+static void check_run(const run *self, rlni_capture *capture, rln_object *result) {
+  refuse_for_calls(self, capture);
+  /* If a function of host code alone is refused now, it is not run a second time. */
+  if (capture->mode == RLNI_RUN && rlni_is_host(capture->device) && !capture->launches) {
+    rlni_refuse(capture, RLN_REASON_NOTHING_LAUNCHED,
+                "the function launched nothing on the CPU, and host code is not replayed");
   }
-  rlni_result_judge(capture, result);
+  rlni_result_check(capture, result);
   if (self->warmed_up && !rlni_results_match(self->outcome.result, result)) {
-    rlni_refuse(capture, "the function returned tensors of other shapes than in its warm-up");
+    rlni_refuse(capture, RLN_REASON_RESULT,
+                "the function returned tensors of other shapes than in its warm-up");
   }
 }
 
 static void drop_weak(void *object) { rlni_object_release_weak(object); }
 
-/* At the end of a recording. A graph that keeps any memory alive has its replays marked. */
-static void offer_shortcut(rlni_shortcut *shortcut, rlni_capture *capture) {
-  rlni_graph *graph = capture->graph;
-  if (capture->device.type != RLN_DEVICE_CUDA) return;
-  for (size_t i = 0; i < graph->holds.count; i++) {
-    if (graph->holds.items[i].drop != drop_weak) return;
+/* The memory that a VM's graph uses is the VM's, which frees it as it would after any kernel. So
+ * unless the graph holds something of its own, nothing has to wait for its replays. */
+static bool holds_no_memory(const rlni_graph *graph) {
+  for (size_t i = 0; i < graph->footprint.holds.count; i++) {
+    if (graph->footprint.holds.items[i].drop != drop_weak) return false;
   }
-  graph->needs_no_marks = true;
-  RLNI_STORE(shortcut->device_id, capture->device.id);
+  return true;
 }
 
 static rln_status body(void *context, rln_stream stream) {
@@ -79,52 +78,41 @@ static rln_status body(void *context, rln_stream stream) {
   run *self = context;
   rlni_capture *capture = self->outcome.how == RLN_RAN_NESTED ? NULL : rlni_thread.capture;
   /* A kernel that is not routed would run a second time, where it should only be recorded. */
-  if (capture && self->survey && self->warmed_up && rlni_survey_verdict(self->survey)) {
-    rlni_refuse(capture, "%s", rlni_survey_verdict(self->survey));
-    return RLN_OK;
-  }
+  if (capture && self->warmed_up && refuse_for_calls(self, capture)) return RLN_OK;
   rln_object *result;
-  rlni_survey *outer = rlni_route_exchange(self->survey);
+  rlni_vm_calls *outer = rlni_route_exchange(self->calls);
   rln_status status = invoke_for_object((void *)self->region, &result);
   rlni_route_exchange(outer);
-  /* What the capture forbade would be blamed on the thread's next launch. */
+  /* The runtime keeps the error of a call that the capture forbade, and would blame it on the
+   * thread's next launch. */
   if (status != RLN_OK && capture && (capture->mode & RLNI_RECORD) &&
-      capture->device.type == RLN_DEVICE_CUDA) {
+      rlni_device_has(capture->device, RLNI_DEVICE_HAS_CUDA_STREAMS)) {
     rlni_cuda_runtimes_clear_error();
   }
   RLNI_TRY(status);
-  if (capture) judge(self, capture, result);
-  if (capture && self->region->shortcut) offer_shortcut(self->region->shortcut, capture);
+  if (capture) check_run(self, capture, result);
+  if (capture && self->region->vm && capture->backend->orders_own_launches) {
+    capture->graph->needs_no_event = holds_no_memory(capture->graph);
+  }
   self->warmed_up = !rlni_recording();
   status = rln_capture_set_result(result);
   rln_object_release(result);
   return status;
 }
 
-static void announce(rlni_capture *capture, const rln_value *values, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const rln_value value = rlni_value_unmoved(&values[i]);
-    const rln_tensor *tensor = rlni_tensor_of(&value);
-    if (tensor) {
-      rlni_watch_argument(capture, rlni_tensor_span(tensor), tensor->device.type == RLN_DEVICE_CPU,
-                          "args");
-    } else if (value.type_index == RLN_TYPE_ARRAY) {
-      const rlni_array_object *array = (const rlni_array_object *)value.as.object;
-      announce(capture, array->items, (size_t)array->count);
-    } else if (rlni_key_uses_identity(&value)) {
-      /* While the graph lives, no other object can have this address. */
-      if (RLNI_PUSH(capture->graph->holds, (rlni_hold){value.as.object, drop_weak})) {
-        rlni_object_retain_weak(value.as.object);
-      } else {
-        rlni_refuse_for_error(capture);
-      }
+/* While the graph lives, no other object may get the address of one that is in its key. */
+static rln_status prepare(void *context, rlni_capture *capture) {
+  const rln_call *key = &((const run *)context)->key;
+  for (rlni_reader reader = rlni_reader_of(key->words, key->word_count);
+       rlni_reader_next(&reader);) {
+    if (reader.kind != RLNI_IDENTITY) continue;
+    rln_object *object = (rln_object *)(uintptr_t)rlni_reader_scalar(&reader);
+    if (RLNI_PUSH(capture->graph->footprint.holds, (rlni_hold){object, drop_weak})) {
+      rlni_object_retain_weak(object);
+    } else {
+      rlni_refuse_for_error(capture);
     }
   }
-}
-
-static rln_status prepare(void *context, rlni_capture *capture) {
-  const rlni_inputs *inputs = &((const run *)context)->region->inputs;
-  announce(capture, inputs->args, inputs->count);
   return RLN_OK;
 }
 
@@ -137,76 +125,72 @@ static rln_status deliver(void *context, rln_object *result, uint32_t how, rln_s
   return RLN_OK;
 }
 
-static void label(void *context, size_t word, char *out_text, size_t capacity) {
-  rlni_key_label(&((const run *)context)->key, word, out_text, capacity);
-}
+/* The route hook tells exactly what a VM's function does. Any other function has to be watched. */
+static const rlni_hooks FOR_VM = {false, prepare, deliver, NULL};
+static const rlni_hooks FOR_CONTEXT = {true, prepare, deliver, NULL};
 
-/* The hook tells exactly what a VM's function does; any other function has to be watched. */
-static const rlni_frontend FOR_VM = {false, prepare, deliver, label};
-static const rlni_frontend FOR_CONTEXT = {true, prepare, deliver, label};
-
-RLNI_INLINE rln_status run_cached(run *self) {
+RLNI_INLINE rln_status serve(run *self) {
   const rlni_region *region = self->region;
-  return rlni_cache_call(region->cache, &self->call, RLNI_PRECAPTURE_IF_NEW,
-                         region->vm ? &FOR_VM : &FOR_CONTEXT, body, self, &self->outcome);
+  return rlni_cache_serve(&(rlni_request){region->cache, &self->key, RLNI_PRECAPTURE_IF_NEW,
+                                          region->vm ? &FOR_VM : &FOR_CONTEXT, body, self,
+                                          &self->outcome, self->refusal, region->last_entry});
 }
 
-static rln_status run_surveyed(void *context, rln_stream stream) {
+static rln_status serve_routed(void *context, rln_stream stream) {
   (void)stream;
   run *self = context;
-  rlni_survey survey;
-  survey.saw_kernel = false;
-  survey.shape_heap = NULL;
-  survey.obstacle[0] = '\0';
-  self->survey = rlni_thread.capture ? NULL : &survey;
-  rln_capture_refuse("the function runs a TVM VM on the CPU, which is host code");
-  const rln_status status = run_cached(self);
-  self->survey = NULL;
+  rlni_vm_calls calls;
+  calls.saw_kernel = false;
+  calls.shape_heap = NULL;
+  calls.obstacle[0] = '\0';
+  self->calls = rlni_thread.capture ? NULL : &calls;
+  if (rlni_thread.capture) {
+    rlni_refuse(rlni_thread.capture, RLN_REASON_HOST_CODE,
+                "the function runs a TVM VM on the CPU, which is host code");
+  }
+  const rln_status status = serve(self);
+  self->calls = NULL;
   return status;
 }
 
-RLNI_COLD static rln_status run_across_devices(run *self) {
-  char reason[160];
-  snprintf(reason, sizeof reason, "the arguments are on both %s and %s, and a graph has one device",
-           rlni_device_format(self->key.device).text,
-           rlni_device_format(self->key.other_device).text);
-  return rlni_cache_bypass(self->region->cache, self->call.device, reason, body, self,
-                           &self->outcome);
+RLNI_COLD static rln_status serve_across_devices(run *self, const rlni_input_devices *devices) {
+  rlni_refusal refusal;
+  rlni_refusal_set(&refusal, RLN_REASON_OUTSIDE_CAPTURE,
+                   "the arguments are on both %s and %s, and a graph has one device",
+                   rlni_device_format(devices->device).text,
+                   rlni_device_format(devices->other).text);
+  self->refusal = &refusal;
+  const rln_status status = serve(self);
+  self->refusal = NULL;
+  return status;
 }
 
-rln_device rlni_ambient_device(void) {
-  const rlni_backend *cuda = rlni_backend_for(RLN_DEVICE_CUDA);
-  rln_device device = {RLN_DEVICE_CUDA, 0};
-  return cuda && cuda->ambient_device(&device.id) ? device : CPU;
-}
-
-RLNI_INLINE rln_status run_keyed(run *self) {
-  const rlni_key *key = &self->key;
-  const rln_device device = key->device.type ? key->device : rlni_ambient_device();
-  self->call = (rln_call){sizeof self->call,
-                          RLN_CALL_OWN_STREAM,
-                          device,
-                          (uint64_t)self->region->index,
-                          key->words,
-                          (size_t)(key->next - key->words)};
-  if (RLNI_UNLIKELY(key->other_device.type)) return run_across_devices(self);
-  if (!self->region->vm || device.type != RLN_DEVICE_CPU) return run_cached(self);
+RLNI_INLINE rln_status serve_on_device(run *self, const rlni_call *call,
+                                       const rlni_input_devices *devices) {
+  const rln_device device = devices->device.type ? devices->device : rlni_ambient_device();
+  self->key = rlni_call_key(call, device, (uint64_t)self->region->index, RLN_CALL_OWN_STREAM);
+  if (RLNI_UNLIKELY(devices->other.type)) return serve_across_devices(self, devices);
+  if (!self->region->vm || !rlni_is_host(device)) return serve(self);
   /* The VM's other kernels run in this thread whatever the stream, so these must too. */
-  return rln_stream_current(device) ? rln_with_stream(device, NULL, run_surveyed, self)
-                                    : run_surveyed(self, NULL);
+  return rln_stream_current(device) ? rln_with_stream(device, NULL, serve_routed, self)
+                                    : serve_routed(self, NULL);
 }
 
 rln_status rlni_region_run(const rlni_region *region, rln_value *out_result) {
+  uint64_t storage[INLINE_WORDS];
+  rlni_call call;
+  rlni_call_begin(&call, storage, INLINE_WORDS);
   run self;
   self.region = region;
-  self.outcome.struct_size = sizeof self.outcome;
-  self.outcome.result = self.delivered = NULL;
-  self.survey = NULL;
+  self.refusal = NULL;
+  self.outcome = (rln_outcome){0};
+  self.delivered = NULL;
+  self.calls = NULL;
   self.warmed_up = false;
-  self.key.device = region->device;
-  rln_status status = rlni_key_build(&self.key, &region->inputs);
-  if (RLNI_LIKELY(status == RLN_OK)) status = run_keyed(&self);
-  if (RLNI_UNLIKELY(self.key.words != self.key.nearby)) free(self.key.words);
+  rlni_input_devices devices = {region->device, {0, 0}};
+  rln_status status = rlni_add_inputs(&call, &region->inputs, &devices);
+  if (RLNI_LIKELY(status == RLN_OK)) status = serve_on_device(&self, &call, &devices);
+  rlni_call_end(&call);
   if (RLNI_LIKELY(status == RLN_OK)) {
     rlni_result_unbox(self.delivered ? self.delivered : self.outcome.result, out_result);
   } else {
@@ -217,7 +201,7 @@ rln_status rlni_region_run(const rlni_region *region, rln_value *out_result) {
 
 rln_status rlni_region_allocate(const rlni_region *region, rln_value *out_result) {
   /* A VM allocates on the devices that it was made for, whichever is current. */
-  const rln_device device = region->vm ? CPU : rlni_ambient_device();
+  const rln_device device = region->vm ? RLNI_CPU : rlni_ambient_device();
   rln_object *result;
   RLNI_TRY(rln_cache_allocation(region->cache, device, (uint64_t)region->index, invoke_for_object,
                                 (void *)region, &result));

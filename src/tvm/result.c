@@ -2,7 +2,7 @@
 
 #include "base/device.h"
 #include "ffi/abi.h"
-#include "ffi/tensor.h"
+#include "graph/transfer.h"
 
 typedef struct {
   rln_object header;
@@ -82,17 +82,19 @@ static bool is_host_made(const rlni_capture *capture, const rln_value *value, in
       return true;
   }
   const rln_tensor *tensor = rlni_tensor_of(value);
-  if (!tensor || tensor->device.type != RLN_DEVICE_CPU) return false;
+  if (!tensor || !rlni_is_host(tensor->device)) return false;
   const rlni_span span = rlni_tensor_span(tensor);
-  if (span.begin == span.end || rlni_watch_classify(capture, span) == RLNI_MEMORY_ARGUMENT)
+  if (span.begin == span.end || rlni_watch_classify(&capture->watch, span) == RLNI_MEMORY_ARGUMENT)
     return false;
-  if (capture->device.type != RLN_DEVICE_CPU) return true;
-  return !capture->watch.blind && !rlni_ranges_find(&capture->watch.followed, span.begin, span.end);
+  if (!rlni_is_host(capture->device)) return true;
+  return capture->watch.hashes && !rlni_ranges_find(&capture->watch.hashed, span.begin, span.end);
 }
 
-void rlni_result_judge(rlni_capture *capture, rln_object *result) {
+void rlni_result_check(rlni_capture *capture, rln_object *result) {
   const rln_value value = rlni_object_value(result);
-  if (capture->watch.on && !capture->refused && is_host_made(capture, &value, 0)) {
-    rlni_refuse(capture, "host code made a tensor in the result, and only kernels are replayed");
+  if (capture->watch.looks_for_host_code && !rlni_is_refused(capture) &&
+      is_host_made(capture, &value, 0)) {
+    rlni_refuse(capture, RLN_REASON_HOST_CODE,
+                "host code made a tensor in the result, and only kernels are replayed");
   }
 }

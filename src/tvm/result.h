@@ -16,6 +16,6 @@ bool rlni_results_match(rln_object *a, rln_object *b);
 rln_status rlni_result_copy(rln_object *to, rln_object *from);
 
 /* Refuses the watched run if a CPU tensor in its result is one that no kernel has seen. */
-void rlni_result_judge(rlni_capture *capture, rln_object *result);
+void rlni_result_check(rlni_capture *capture, rln_object *result);
 
 #endif

@@ -12,17 +12,17 @@ enum { CALLEE, NAME, BEFORE, RESULT, ARGUMENTS };
 enum { SKIP_CALL = 1 };
 typedef enum { BOOKKEEPING, KERNEL, HOST_CODE } call_kind;
 
-static _Thread_local rlni_survey *current __attribute__((tls_model("initial-exec")));
+static _Thread_local rlni_vm_calls *current __attribute__((tls_model("initial-exec")));
 
-rlni_survey *rlni_route_exchange(rlni_survey *survey) {
-  rlni_survey *previous = current;
-  current = survey;
+rlni_vm_calls *rlni_route_exchange(rlni_vm_calls *calls) {
+  rlni_vm_calls *previous = current;
+  current = calls;
   return previous;
 }
 
-const char *rlni_survey_verdict(const rlni_survey *survey) {
-  if (*survey->obstacle) return survey->obstacle;
-  if (survey->saw_kernel) return NULL;
+const char *rlni_vm_calls_obstacle(const rlni_vm_calls *calls) {
+  if (*calls->obstacle) return calls->obstacle;
+  if (calls->saw_kernel) return NULL;
   return "the VM's CPU kernels are not routed through relaunch: call relaunch.tvm.route_kernels "
          "(rln_tvm_route_kernels) on a VM that runs bytecode";
 }
@@ -49,7 +49,7 @@ static bool is_registered(rlni_bytes name) {
   return registered;
 }
 
-static call_kind classify(const rlni_survey *survey, rlni_bytes name, const rln_value *args,
+static call_kind classify(const rlni_vm_calls *calls, rlni_bytes name, const rln_value *args,
                           int32_t count) {
   static const char prefix[] = "vm.builtin.";
   /* The hook goes on to see the calls of another bytecode function. */
@@ -59,15 +59,15 @@ static call_kind classify(const rlni_survey *survey, rlni_bytes name, const rln_
   }
   /* Compiled code that works out sizes, which the VM reads straight away. */
   if (count == ARGUMENTS + 1 && args[ARGUMENTS].type_index == RLN_TYPE_TENSOR &&
-      args[ARGUMENTS].as.object == survey->shape_heap) {
+      args[ARGUMENTS].as.object == calls->shape_heap) {
     return BOOKKEEPING;
   }
   return is_registered(name) ? HOST_CODE : KERNEL;
 }
 
-static void obstruct(rlni_survey *survey, const char *name, const char *why) {
-  if (*survey->obstacle) return;
-  snprintf(survey->obstacle, sizeof survey->obstacle, "the function calls %.120s, which %s", name,
+static void obstruct(rlni_vm_calls *calls, const char *name, const char *why) {
+  if (*calls->obstacle) return;
+  snprintf(calls->obstacle, sizeof calls->obstacle, "the function calls %.120s, which %s", name,
            why);
 }
 
@@ -85,21 +85,21 @@ static void record(rlni_capture *capture, const char *name, const rln_value *arg
 
 int rlni_route_hook(void *self, const rln_value *args, int32_t count, rln_value *result) {
   (void)self;
-  rlni_survey *survey = current;
+  rlni_vm_calls *calls = current;
   rlni_bytes name;
-  if (RLNI_LIKELY(!survey) || count < ARGUMENTS || !rlni_value_bytes(&args[NAME], &name)) return 0;
+  if (RLNI_LIKELY(!calls) || count < ARGUMENTS || !rlni_value_bytes(&args[NAME], &name)) return 0;
   rlni_capture *capture = rlni_recording();
   const bool before = args[BEFORE].as.integer;
   const bool only_records = capture && !(capture->mode & RLNI_RUN);
   if (!before && !strcmp(name.data, "vm.builtin.alloc_shape_heap")) {
-    survey->shape_heap = args[RESULT].as.object;
+    calls->shape_heap = args[RESULT].as.object;
   }
   if (before != only_records) return 0;
-  const call_kind kind = classify(survey, name, args, count);
-  if (kind == HOST_CODE) obstruct(survey, name.data, "is host code, and not a compiled kernel");
+  const call_kind kind = classify(calls, name, args, count);
+  if (kind == HOST_CODE) obstruct(calls, name.data, "is host code, and not a compiled kernel");
   if (kind != KERNEL) return 0;
-  survey->saw_kernel = true;
-  if (args[RESULT].type_index != RLN_TYPE_NONE) obstruct(survey, name.data, "returns a value");
+  calls->saw_kernel = true;
+  if (args[RESULT].type_index != RLN_TYPE_NONE) obstruct(calls, name.data, "returns a value");
   if (capture) record(capture, name.data, args, count);
   if (only_records) *result = (rln_value){.type_index = RLN_TYPE_INT, .as.integer = SKIP_CALL};
   return 0;

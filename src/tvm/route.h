@@ -10,13 +10,13 @@ typedef struct {
   bool saw_kernel;
   const rln_object *shape_heap; /* only compared */
   char obstacle[256];           /* why the function cannot be replayed; or empty */
-} rlni_survey;
+} rlni_vm_calls;
 
-/* Has the hook report to `survey` (NULL: rest) on this thread. Gives the one before. */
-rlni_survey *rlni_route_exchange(rlni_survey *survey);
+/* Has the hook report to `calls` (NULL: rest) on this thread. Gives the one before. */
+rlni_vm_calls *rlni_route_exchange(rlni_vm_calls *calls);
 
 /* After a run: why it must not be recorded, or NULL. */
-const char *rlni_survey_verdict(const rlni_survey *survey);
+const char *rlni_vm_calls_obstacle(const rlni_vm_calls *calls);
 
 /* The hook: (callee, name, before, result, arguments...). */
 int rlni_route_hook(void *self, const rln_value *args, int32_t count, rln_value *result);

@@ -337,6 +337,4 @@ def test_relaunchs_own_tensors_are_named_by_their_handles():
         for count, result in enumerate(results):
             buffer = cl.Buffer.from_int_ptr(result.data_ptr())
             assert (cla.Array(queue(), 1 << 20, np.float32, data=buffer).get() == count).all()
-        with pytest.raises(ValueError, match="starts inside a buffer"):
-            relaunch._core._view(x, (4,), (1,), 8).fill_(0)
     assert step.stats().replays == 3

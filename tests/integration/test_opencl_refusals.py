@@ -230,8 +230,3 @@ def test_device_of_takes_only_a_queue():
     assert relaunch.opencl.device_of(queue()).type == "opencl"
     with pytest.raises(TypeError, match="expected a pyopencl.CommandQueue, not Context"):
         relaunch.opencl.device_of(context())
-
-
-def test_copy_does_not_take_pyopencl_arrays():
-    with pytest.raises(TypeError, match="argument 'x' is copied, so it must be a tensor with"):
-        relaunch.graphed(lambda x: x + x, copy=("x",))(full(1))

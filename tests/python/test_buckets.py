@@ -148,7 +148,7 @@ def test_a_fill_that_the_dtype_cannot_hold_is_refused_even_by_a_full_batch(cpu, 
 @pytest.mark.parametrize(
     ("options", "error", "text"),
     [
-        ({"buckets": BATCH}, ValueError, "no argument in pad= has a dimension in bucket 'batch'"),
+        ({"buckets": BATCH}, ValueError, "no padded argument has a dimension in bucket 'batch'"),
         ({"pad": ROWS}, ValueError, "no bucket 'batch'"),
         ({"buckets": BATCH, "pad": ROWS, "trim": {0: "size"}}, ValueError, "no bucket 'size'"),
         ({"buckets": BATCH, "pad": ROWS, "trim": [0]}, TypeError, "trim maps dimensions"),

@@ -14,7 +14,13 @@ pytestmark = pytest.mark.filterwarnings("error::relaunch.GraphWarning")
 
 
 def capturing(device):
-    return relaunch._core._capturing(device)
+    library = ctypes.CDLL(relaunch._core._library_path())
+    answer = ctypes.c_int32()
+    stream = ctypes.c_void_p(relaunch.get_raw_stream(device))
+    kind, index = relaunch.device(device).__dlpack_device__()
+    packed = ctypes.c_uint64(index << 32 | kind)
+    assert library.rln_stream_is_capturing(packed, stream, ctypes.byref(answer)) == 0
+    return bool(answer.value)
 
 
 @quietly

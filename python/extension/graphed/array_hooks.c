@@ -1,6 +1,6 @@
-#include "array_hooks.h"
+#include "graphed/array_hooks.h"
 
-#include "host_hooks.h"
+#include "graphed/host_hooks.h"
 
 enum { SUBSCRIPT, ASSIGN, ITEM, CONTAINS, INT, FLOAT, INDEX, BOOL, BUFFER, ITERATE, SLOTS };
 enum { MAX_BASES = 8 };

@@ -1,9 +1,7 @@
-#include "cache.h"
+#include "graphed/cache.h"
 
-#include "../device.h"
-#include "cache/frontend.h"
-#include "key.h"
-#include "tvm/region.h"
+#include "graphed/parameters.h"
+#include "runtime/device.h"
 
 static rln_cache *cache_of(PyObject *self) { return ((rlnp_cache *)self)->cache; }
 
@@ -11,21 +9,31 @@ static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
   rln_cache_options options = {.struct_size = sizeof options};
   unsigned long long max_bytes;
   int strict;
-  if (!PyArg_ParseTuple(args, "yIKIp", &options.name, &options.max_graphs, &max_bytes,
-                        &options.check, &strict)) {
+  PyObject *parameters, *buckets, *trim;
+  if (!PyArg_ParseTuple(args, "yIKIpO!O!O!", &options.name, &options.max_graphs, &max_bytes,
+                        &options.check, &strict, &PyTuple_Type, &parameters, &PyTuple_Type,
+                        &buckets, &PyTuple_Type, &trim)) {
     return NULL;
   }
   options.max_bytes = max_bytes;
   options.flags = strict ? RLN_CACHE_STRICT : 0;
-  rlnp_cache *self = (rlnp_cache *)type->tp_alloc(type, 0);
-  if (!self) return NULL;
-  const rln_status status = rln_cache_create(&options, &self->cache);
-  if (status == RLN_OK) return (PyObject *)self;
-  Py_DECREF(self);
-  return rlnp_raise(status);
+  PyObject *storage = rlnp_parameters_read(parameters, buckets, trim, &options);
+  rlnp_cache *self = storage ? (rlnp_cache *)type->tp_alloc(type, 0) : NULL;
+  if (self) {
+    for (size_t i = 0; i < options.parameter_count; i++) {
+      self->has_copies |= options.parameters[i].flags & RLN_PARAMETER_COPY;
+    }
+    self->has_trim = options.trim_count;
+    const rln_status status = rln_cache_create(&options, &self->cache);
+    if (status != RLN_OK) rlnp_raise(status);
+    if (status != RLN_OK || !(self->buffers = PyDict_New())) Py_CLEAR(self);
+  }
+  Py_XDECREF(storage);
+  return (PyObject *)self;
 }
 
 static void cache_dealloc(PyObject *self) {
+  Py_XDECREF(((rlnp_cache *)self)->buffers);
   rln_cache_destroy(cache_of(self));
   Py_TYPE(self)->tp_free(self);
 }
@@ -43,7 +51,7 @@ static PyObject *text_from(PyObject *self, rln_status (*write)(rln_cache *, char
   char *text;
   const rln_status status = write(cache_of(self), &text);
   if (status != RLN_OK) return rlnp_raise(status);
-  PyObject *decoded = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+  PyObject *decoded = rlnp_decode(text);
   free(text);
   return decoded;
 }
@@ -62,19 +70,39 @@ static PyObject *seal(PyObject *self, PyObject *sealed) {
 }
 
 static PyObject *clear(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-  return rlnp_none_or_raise(rln_cache_clear(cache_of(self)));
+  const rln_status status = rln_cache_clear(cache_of(self));
+  if (status != RLN_OK) return rlnp_raise(status);
+  if (((rlnp_cache *)self)->buffers) PyDict_Clear(((rlnp_cache *)self)->buffers);
+  Py_RETURN_NONE;
 }
 
 static PyObject *forget(PyObject *self, PyObject *identity) {
   const void *address = PyLong_AsVoidPtr(identity);
   if (PyErr_Occurred()) return NULL;
-  rlni_cache_forget(cache_of(self), RLNP_IDENTITY_TAG, (uintptr_t)address);
+  rlni_core.cache_forget(cache_of(self), address);
   Py_RETURN_NONE;
 }
 
-static PyObject *reserve(PyObject *self, PyObject *given) {
-  const unsigned long long bytes = PyLong_AsUnsignedLongLong(given);
-  return PyErr_Occurred() ? NULL : PyBool_FromLong(rlni_cache_reserve(cache_of(self), bytes));
+static PyObject *refusals(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+  PyObject *list = PyList_New(0);
+  rln_refusal each = {.struct_size = sizeof each};
+  for (size_t i = 0; list && rln_cache_refusal(cache_of(self), i, &each) == RLN_OK; i++) {
+    PyObject *item = Py_BuildValue("iNk", each.reason, rlnp_decode(each.text), each.calls);
+    if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+/* None above the largest bucket. */
+static PyObject *bucket_for(PyObject *self, PyObject *args) {
+  const char *name;
+  long long size;
+  if (!PyArg_ParseTuple(args, "yL", &name, &size)) return NULL;
+  int64_t padded;
+  const rln_status status = rln_cache_bucket_for(cache_of(self), name, size, &padded);
+  if (status == RLN_LIMIT_EXCEEDED) Py_RETURN_NONE;
+  return status == RLN_OK ? PyLong_FromLongLong(padded) : rlnp_raise(status);
 }
 
 static rln_status make_allocation(void *function, rln_object **out_object) {
@@ -87,7 +115,7 @@ static rln_status make_allocation(void *function, rln_object **out_object) {
 static PyObject *allocation(PyObject *self, PyObject *args) {
   PyObject *function, *given;
   unsigned long long index;
-  rln_device device = rlni_ambient_device();
+  rln_device device = rlni_core.ambient_device();
   if (!PyArg_ParseTuple(args, "OKO", &function, &index, &given) ||
       (given != Py_None && rlnp_device_read(given, &device) < 0)) {
     return NULL;
@@ -108,7 +136,8 @@ static PyMethodDef methods[] = {{"stats", stats, METH_NOARGS, NULL},
                                 {"seal", seal, METH_O, NULL},
                                 {"clear", clear, METH_NOARGS, NULL},
                                 {"forget", forget, METH_O, NULL},
-                                {"reserve", reserve, METH_O, NULL},
+                                {"refusals", refusals, METH_NOARGS, NULL},
+                                {"bucket_for", bucket_for, METH_VARARGS, NULL},
                                 {"allocation", allocation, METH_VARARGS, NULL},
                                 {0}};
 

@@ -2,12 +2,13 @@
 #ifndef RLNP_GRAPHED_CACHE_H
 #define RLNP_GRAPHED_CACHE_H
 
-#include "../bridge.h"
-#include "relaunch/cache.h"
+#include "runtime/bridge.h"
 
 typedef struct {
   PyObject ob_base;
   rln_cache *cache;
+  bool has_copies, has_trim;
+  PyObject *buffers; /* a dict of the objects that copies.c has made over its buffers, or NULL */
 } rlnp_cache;
 
 extern PyTypeObject rlnp_cache_type;

@@ -1,40 +1,49 @@
-/* One call of a graphed function, from its key to its result. */
+/* One call of a graphed function, from its arguments to its result. */
 #ifndef RLNP_GRAPHED_CALL_H
 #define RLNP_GRAPHED_CALL_H
 
-#include "capture.h"
-#include "key.h"
-#include "relaunch/cache.h"
+#include "graphed/arguments.h"
+#include "graphed/cache.h"
+#include "graphed/capture.h"
 
-/* What is the same for every call. The objects are owned; all but the first three may be NULL. */
+/* What is the same for every call of one function. The objects are owned. */
 typedef struct {
   PyObject *function;
-  PyObject *observe; /* makes the observer of a watched or recorded run */
-  PyObject *names;   /* of the positional parameters, in a tuple */
-  PyObject *key;     /* a function of the arguments that adds to the key */
-  PyObject *module; /* the PyTorch module that the function is or belongs to, whose mode is keyed */
-  rln_cache *cache;
+  PyObject
+      *wrapped;     /* its WrappedFunction, which makes the observer of a watched or recorded run */
+  PyObject *key;    /* a function of the arguments whose value is added to the key, or NULL */
+  PyObject *module; /* the PyTorch module that the function is or belongs to, or NULL */
+  rlnp_cache *cache;
   rln_device device;  /* type 0 if none was given */
   bool has_tvms_form; /* the first argument is not in the key, and the first call captures */
-} rlnp_site;
+} rlnp_callee;
 
 typedef struct rlnp_call {
-  const rlnp_site *site;
+  const rlnp_callee *callee;
   PyObject *const *args;
   Py_ssize_t count;
   PyObject *keywords;
   struct rlnp_call *outer;
   rln_device device;
-  bool hooks_report; /* to the observer, which is not itself running */
+  bool reports_host_code; /* to the observer; false while the observer itself is running */
+  bool has_scope;         /* the call has made the framework's stream current */
 
-  /* Owned, or NULL. */
-  PyObject *framework; /* that entered the call */
+  /* These are owned, or NULL. */
+  PyObject *framework; /* the adapter that entered the call */
   rlnp_capture *capture;
   PyObject *observer;
   PyObject *value;     /* of the last run whose work took effect, or else of the recording */
-  PyObject *copier;    /* a warm-up's plan, if `value` is not the caller's own */
-  PyObject *delivered; /* from a graph */
-  rlnp_key key;
+  PyObject *copier;    /* a warm-up's plan, if `value` is not for the caller to keep */
+  PyObject *delivered; /* the value that a graph gave */
+
+  /* For copies.c. The fields after the first are set only if that has tensors in it. */
+  rlni_copied_list copied;
+  size_t copied_words, last_copied_leaf;
+  bool copies_need_adapter; /* some are neither NumPy's arrays nor our own tensors */
+  PyObject *buffers;        /* a tuple of objects over their buffers, or NULL until it is needed */
+  PyObject *replaced;       /* likewise: the arguments with those in place, from replace_tensors */
+
+  rlnp_arguments arguments;
 } rlnp_call;
 
 /* The thread's innermost call. */
@@ -44,11 +53,12 @@ extern RLNI_HIDDEN _Thread_local rlnp_call *rlnp_current_call
 /* The call whose function is being watched or recorded on this thread just now, or NULL. */
 rlnp_call *rlnp_observed_call(void);
 
-/* `flags` are rlni_cache_call's. With a `bypass`, the call runs eagerly for that reason. */
-PyObject *rlnp_call_run(const rlnp_site *site, PyObject *const *args, Py_ssize_t count,
-                        PyObject *keywords, unsigned flags, PyObject *bypass);
+/* `flags` are those of an rlni_request. */
+PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords, unsigned flags);
 
-/* The objects of the key's leaves, in a new list. */
-PyObject *rlnp_call_leaves(const rlnp_call *call);
+RLNI_INLINE Py_ssize_t rlnp_keyword_count(const rlnp_call *call) {
+  return call->keywords ? PyTuple_GET_SIZE(call->keywords) : 0;
+}
 
 #endif

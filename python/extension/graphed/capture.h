@@ -1,19 +1,19 @@
-/* _core.Capture and _core.Lane: the library's side of a run, as relaunch._frameworks describes it.
- */
+/* _core.Capture and _core.ReplayOrder: the core's side of a run. relaunch._adapters.protocol
+ * describes them. */
 #ifndef RLNP_GRAPHED_CAPTURE_H
 #define RLNP_GRAPHED_CAPTURE_H
 
-#include "../bridge.h"
-#include "graph/capture.h"
+#include "runtime/bridge.h"
 
 typedef struct {
   PyObject ob_base;
   rlni_capture *capture; /* NULL once its owner has closed it */
-  bool lent;             /* to Python code that runs before the body, or in it */
+  bool lent;             /* Python may use it now, since the observer is being made or is running */
   PyObject *kept;        /* a list of what the capture borrows */
+  PyObject *place;       /* borrowed: where the refusal that is being made arose, if it was said */
 } rlnp_capture;
 
-extern PyTypeObject rlnp_capture_type, rlnp_lane_type;
+extern PyTypeObject rlnp_capture_type, rlnp_replay_order_type;
 
 rlnp_capture *rlnp_capture_new(rlni_capture *capture);
 

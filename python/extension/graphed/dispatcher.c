@@ -1,52 +1,39 @@
-#include "dispatcher.h"
+#include "graphed/dispatcher.h"
 
-#include "../device.h"
-#include "cache.h"
-#include "cache/frontend.h"
-#include "call.h"
+#include "graphed/cache.h"
+#include "graphed/call.h"
+#include "runtime/device.h"
 
 typedef struct {
   PyObject ob_base;
   vectorcallfunc vectorcall;
-  rlnp_site site;
-  PyObject *cache;
+  rlnp_callee callee;
 } dispatcher;
 
 static PyObject *run_with(PyObject *self, PyObject *const *args, Py_ssize_t count,
-                          PyObject *keywords, unsigned flags, PyObject *bypass) {
-  const rlnp_site *site = &((dispatcher *)self)->site;
-  if (RLNI_UNLIKELY(!site->function)) {
+                          PyObject *keywords, unsigned flags) {
+  const rlnp_callee *callee = &((dispatcher *)self)->callee;
+  if (RLNI_UNLIKELY(!callee->function)) {
     return PyErr_Format(PyExc_RuntimeError, "the graphed function is not initialized");
   }
   /* A call is large, and CPython does not count a vectorcall's share of the stack. */
   if (RLNI_UNLIKELY(rlnp_current_call)) {
     if (Py_EnterRecursiveCall(" in a graphed function")) return NULL;
-    PyObject *result = rlnp_call_run(site, args, count, keywords, flags, bypass);
+    PyObject *result = rlnp_call_run(callee, args, count, keywords, flags);
     Py_LeaveRecursiveCall();
     return result;
   }
-  return rlnp_call_run(site, args, count, keywords, flags, bypass);
+  return rlnp_call_run(callee, args, count, keywords, flags);
 }
 
 static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
-  const unsigned flags = ((dispatcher *)self)->site.has_tvms_form ? RLNI_PRECAPTURE_IF_NEW : 0;
-  return run_with(self, args, PyVectorcall_NARGS(count), keywords, flags, NULL);
-}
-
-static PyObject *call_method(PyObject *self, PyObject *const *args, Py_ssize_t count,
-                             PyObject *keywords) {
-  return call(self, args, (size_t)count, keywords);
+  const unsigned flags = ((dispatcher *)self)->callee.has_tvms_form ? RLNI_PRECAPTURE_IF_NEW : 0;
+  return run_with(self, args, PyVectorcall_NARGS(count), keywords, flags);
 }
 
 static PyObject *precapture(PyObject *self, PyObject *const *args, Py_ssize_t count,
                             PyObject *keywords) {
-  return run_with(self, args, count, keywords, RLNI_PRECAPTURE, NULL);
-}
-
-static PyObject *bypass(PyObject *self, PyObject *const *args, Py_ssize_t count,
-                        PyObject *keywords) {
-  if (!count || !PyUnicode_Check(args[0])) return PyErr_Format(PyExc_TypeError, "give a reason");
-  return run_with(self, args + 1, count - 1, keywords, 0, args[0]);
+  return run_with(self, args, count, keywords, RLNI_PRECAPTURE);
 }
 
 /* Before 3.12 a class written in Python inherits neither way of being called quickly. */
@@ -66,61 +53,55 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
 
 static int dispatcher_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   dispatcher *self = (dispatcher *)object;
-  PyObject *cache, *function, *observe, *names, *key, *given, *module = Py_None;
+  PyObject *cache, *function, *wrapped, *key, *given, *module = Py_None;
   int has_tvms_form;
   rln_device device = {0, 0};
-  if (!PyArg_ParseTuple(args, "O!OOO!OOp|O", &rlnp_cache_type, &cache, &function, &observe,
-                        &PyTuple_Type, &names, &key, &given, &has_tvms_form, &module) ||
+  if (!PyArg_ParseTuple(args, "O!OOOOp|O", &rlnp_cache_type, &cache, &function, &wrapped, &key,
+                        &given, &has_tvms_form, &module) ||
       (given != Py_None && rlnp_device_read(given, &device) < 0)) {
     return -1;
   }
-  if (self->cache) {
+  if (self->callee.cache) {
     PyErr_SetString(PyExc_RuntimeError, "the graphed function is already initialized");
     return -1;
   }
-  self->cache = Py_NewRef(cache);
-  self->site = (rlnp_site){.function = Py_NewRef(function),
-                           .observe = Py_NewRef(observe),
-                           .names = Py_NewRef(names),
-                           .key = key == Py_None ? NULL : Py_NewRef(key),
-                           .module = module == Py_None ? NULL : Py_NewRef(module),
-                           .cache = ((rlnp_cache *)cache)->cache,
-                           .device = device,
-                           .has_tvms_form = has_tvms_form};
+  self->callee = (rlnp_callee){.function = Py_NewRef(function),
+                               .wrapped = Py_NewRef(wrapped),
+                               .key = key == Py_None ? NULL : Py_NewRef(key),
+                               .module = module == Py_None ? NULL : Py_NewRef(module),
+                               .cache = (rlnp_cache *)Py_NewRef(cache),
+                               .device = device,
+                               .has_tvms_form = has_tvms_form};
   return 0;
 }
 
 static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
-  const rlnp_site *site = &((dispatcher *)self)->site;
-  Py_VISIT(site->function);
-  Py_VISIT(site->observe);
-  Py_VISIT(site->key);
-  Py_VISIT(site->module);
+  const rlnp_callee *callee = &((dispatcher *)self)->callee;
+  Py_VISIT(callee->function);
+  Py_VISIT(callee->wrapped);
+  Py_VISIT(callee->key);
+  Py_VISIT(callee->module);
   return 0;
 }
 
 static int dispatcher_clear(PyObject *self) {
-  rlnp_site *site = &((dispatcher *)self)->site;
-  Py_CLEAR(site->function);
-  Py_CLEAR(site->observe);
-  Py_CLEAR(site->key);
-  Py_CLEAR(site->module);
+  rlnp_callee *callee = &((dispatcher *)self)->callee;
+  Py_CLEAR(callee->function);
+  Py_CLEAR(callee->wrapped);
+  Py_CLEAR(callee->key);
+  Py_CLEAR(callee->module);
   return 0;
 }
 
 static void dispatcher_dealloc(PyObject *self) {
   PyObject_GC_UnTrack(self);
   dispatcher_clear(self);
-  Py_XDECREF(((dispatcher *)self)->site.names);
-  Py_XDECREF(((dispatcher *)self)->cache);
+  Py_XDECREF(((dispatcher *)self)->callee.cache);
   Py_TYPE(self)->tp_free(self);
 }
 
 static PyMethodDef methods[] = {
-    {"_call", RLNP_METHOD(call_method), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_precapture", RLNP_METHOD(precapture), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_bypass", RLNP_METHOD(bypass), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {0}};
+    {"_precapture", RLNP_METHOD(precapture), METH_FASTCALL | METH_KEYWORDS, NULL}, {0}};
 
 PyTypeObject rlnp_dispatcher_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "relaunch._core.Dispatcher",

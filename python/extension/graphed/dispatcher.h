@@ -2,7 +2,7 @@
 #ifndef RLNP_GRAPHED_DISPATCHER_H
 #define RLNP_GRAPHED_DISPATCHER_H
 
-#include "../bridge.h"
+#include "runtime/bridge.h"
 
 extern PyTypeObject rlnp_dispatcher_type;
 

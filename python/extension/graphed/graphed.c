@@ -1,17 +1,16 @@
 /* The types, and the functions that concern the thread's current call. */
-#include "graphed.h"
+#include "graphed/graphed.h"
 
-#include "../device.h"
-#include "../view.h"
-#include "array_hooks.h"
-#include "cache.h"
-#include "call.h"
-#include "dispatcher.h"
-#include "ffi/tensor.h"
-#include "host_hooks.h"
-#include "layouts.h"
-#include "numpy_allocator.h"
-#include "torch_mode.h"
+#include "graphed/array_hooks.h"
+#include "graphed/cache.h"
+#include "graphed/call.h"
+#include "graphed/copies.h"
+#include "graphed/dispatcher.h"
+#include "graphed/host_hooks.h"
+#include "graphed/numpy_allocator.h"
+#include "graphed/torch_mode.h"
+#include "runtime/device.h"
+#include "tensor/values.h"
 
 static PyObject *observer(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   const rlnp_call *call = rlnp_observed_call();
@@ -29,9 +28,9 @@ static PyObject *call_hooked(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!call) return PyErr_Format(PyExc_RuntimeError, "no run is being watched");
   if (api != Py_None && !(handler = rlnp_numpy_allocator_begin(api))) return NULL;
   rlnp_hooks_begin();
-  call->hooks_report = true;
+  call->reports_host_code = true;
   PyObject *value = PyObject_CallNoArgs(function);
-  call->hooks_report = false;
+  call->reports_host_code = false;
   rlnp_hooks_end();
   if (handler) rlnp_numpy_allocator_end(handler);
   return value;
@@ -51,23 +50,15 @@ static PyObject *add_break(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *name;
   PyObject *function;
   if (!PyArg_ParseTuple(args, "yO", &name, &function)) return NULL;
-  rln_device device = {RLN_DEVICE_CPU, 0};
+  rln_device device = RLNI_CPU;
   if (rlnp_current_call) device = rlnp_current_call->device;
-  if (rlni_thread.capture) device = rlni_thread.capture->device;
-  if (!rlnp_observed_call()) {
-    rln_capture_refuse("relaunch.eager needs a capture by relaunch.graphed or GraphCache");
+  if (rlni_thread.capture) device = rlni_core.capture_info(rlni_thread.capture).device;
+  if (rlni_thread.capture && !rlnp_observed_call()) {
+    rlni_core.capture_refuse(rlni_thread.capture, RLN_REASON_GRAPH_BREAK, false,
+                             "relaunch.eager needs a capture by relaunch.graphed or GraphCache");
   }
   return rlnp_none_or_raise(
       rln_capture_break(device, name, run_break, Py_NewRef(function), rlnp_drop));
-}
-
-static PyObject *tuple_of(const int64_t *items, int32_t count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (int32_t i = 0; tuple && i < count; i++) {
-    PyTuple_SET_ITEM(tuple, i, PyLong_FromLongLong(items[i]));
-    if (!PyTuple_GET_ITEM(tuple, i)) Py_CLEAR(tuple);
-  }
-  return tuple;
 }
 
 static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -79,8 +70,8 @@ static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *object) {
   char dtype[32];
   rln_dtype_format(tensor->dtype, dtype, sizeof dtype);
   PyObject *found_memory = Py_BuildValue(
-      "kkO(NNs)", span.begin, span.end, tensor->device.type == RLN_DEVICE_CPU ? Py_True : Py_False,
-      rlnp_device_new(tensor->device), tuple_of(tensor->shape, tensor->ndim), dtype);
+      "kkO(NNs)", span.begin, span.end, rlni_is_host(tensor->device) ? Py_True : Py_False,
+      rlnp_device_new(tensor->device), rlnp_sizes_new(tensor->shape, (size_t)tensor->ndim), dtype);
   rlnp_view_close(&view);
   return found_memory;
 }
@@ -91,8 +82,7 @@ static PyMethodDef functions[] = {
     {"_call_hooked", call_hooked, METH_VARARGS, "Calls a function with the host hooks in place."},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
-    {"_layouts", rlnp_layouts, METH_O, NULL},
-    {"_overlaps", RLNP_METHOD(rlnp_overlaps), METH_FASTCALL, NULL},
+    {"_deliver", rlnp_deliver_tensor, METH_O, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
     {"_hook_arrays", rlnp_hook_arrays, METH_O, NULL},
     {"_hook_calls", rlnp_hook_calls, METH_O, NULL},
@@ -100,7 +90,7 @@ static PyMethodDef functions[] = {
     {0}};
 
 int rlnp_graphed_init(PyObject *module) {
-  PyTypeObject *const types[] = {&rlnp_cache_type, &rlnp_capture_type, &rlnp_lane_type,
+  PyTypeObject *const types[] = {&rlnp_cache_type, &rlnp_capture_type, &rlnp_replay_order_type,
                                  &rlnp_dispatcher_type};
   for (size_t i = 0; i < RLNI_COUNT(types); i++) {
     if (PyModule_AddType(module, types[i]) < 0) return -1;

@@ -2,7 +2,7 @@
 #ifndef RLNP_GRAPHED_H
 #define RLNP_GRAPHED_H
 
-#include "../bridge.h"
+#include "runtime/bridge.h"
 
 int rlnp_graphed_init(PyObject *module);
 

@@ -1,6 +1,6 @@
-#include "host_hooks.h"
+#include "graphed/host_hooks.h"
 
-#include "call.h"
+#include "graphed/call.h"
 
 enum { MAX_METHODS = 128, MAX_CALLABLES = 8, MAX_PATCHES = 1024 };
 
@@ -53,16 +53,18 @@ rlnp_any_function rlnp_hooks_patch(void *place, rlnp_any_function hook) {
 
 static rlnp_call *listener(void) {
   rlnp_call *call = rlnp_observed_call();
-  return call && call->hooks_report && !call->capture->capture->refused ? call : NULL;
+  return call && call->reports_host_code && !rlni_core.capture_info(call->capture->capture).refused
+             ? call
+             : NULL;
 }
 
 int rlnp_hooks_report(const char *what, PyObject *target, PyObject *args, PyObject *kwargs) {
   rlnp_call *call = listener();
   if (!call) return 0;
-  call->hooks_report = false;
+  call->reports_host_code = false;
   PyObject *done = PyObject_CallMethod(call->observer, "touched", "zOOO", what, target,
                                        args ? args : Py_None, kwargs ? kwargs : Py_None);
-  call->hooks_report = true;
+  call->reports_host_code = true;
   Py_XDECREF(done);
   return done ? 0 : -1;
 }
@@ -92,19 +94,13 @@ static struct {
 } methods[MAX_METHODS];
 static size_t method_count;
 
-static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
-  return tuple;
-}
-
 /* Every convention passes at most four words in registers, and a callee ignores the spare ones. */
 RLNI_NOINLINE static PyObject *on_method(PyObject *self, void *first, void *second, void *third,
                                          size_t index) {
   const PyMethodDef *method = methods[index].original;
   if (listener()) {
     const bool fast = method->ml_flags & METH_FASTCALL;
-    PyObject *args = fast ? tuple_of((PyObject **)first, (Py_ssize_t)second)
+    PyObject *args = fast ? rlnp_tuple_of((PyObject **)first, (Py_ssize_t)second)
                           : Py_NewRef(method->ml_flags & METH_NOARGS ? Py_None : first);
     const int status = args ? rlnp_hooks_report(method->ml_name, self, args, NULL) : -1;
     Py_XDECREF(args);

@@ -6,7 +6,7 @@
 #ifndef RLNP_GRAPHED_HOST_HOOKS_H
 #define RLNP_GRAPHED_HOST_HOOKS_H
 
-#include "../bridge.h"
+#include "runtime/bridge.h"
 
 /* Each adds to what is hooked, once: (type), and (method descriptor). */
 PyObject *rlnp_hook_calls(PyObject *module, PyObject *type);

@@ -1,7 +1,6 @@
-#include "numpy_allocator.h"
+#include "graphed/numpy_allocator.h"
 
-#include "call.h"
-#include "graph/watch.h"
+#include "graphed/call.h"
 
 /* NumPy's PyDataMem_Handler, and the places of two functions in its table, since 1.22. */
 typedef struct {
@@ -22,7 +21,7 @@ static PyObject *(*set_handler)(PyObject *);
 static void *announce(void *data, size_t size, unsigned flags) {
   if (data && rlnp_observed_call()) {
     const rlni_span span = {(uintptr_t)data, (uintptr_t)data + size};
-    rlni_watch_new(rlni_thread.capture, span, RLNI_NEW_ON_HOST | flags);
+    rlni_core.capture_note_new(rlni_thread.capture, span, RLNI_NEW_ON_HOST | flags);
   }
   return data;
 }

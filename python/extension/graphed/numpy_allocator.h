@@ -2,7 +2,7 @@
 #ifndef RLNP_GRAPHED_NUMPY_ALLOCATOR_H
 #define RLNP_GRAPHED_NUMPY_ALLOCATOR_H
 
-#include "../bridge.h"
+#include "runtime/bridge.h"
 
 /* `api` is NumPy's _ARRAY_API capsule. Begin gives the previous handler, which end takes over. */
 PyObject *rlnp_numpy_allocator_begin(PyObject *api);

@@ -1,4 +1,4 @@
-#include "torch_mode.h"
+#include "graphed/torch_mode.h"
 
 enum { FRAMEWORK, GRAD_IS_ENABLED, IN_INFERENCE_MODE, IN_ANY_AUTOCAST, CURRENT_STREAM, GIVEN };
 enum { MODE_GRAD, MODE_NO_GRAD, MODE_INFERENCE }; /* as in _torch.py */
@@ -27,7 +27,8 @@ static int ask(int question) {
 
 int rlnp_torch_mode(PyObject *framework, rln_device device, PyObject *tensors,
                     rln_stream *out_stream, long *out_mode) {
-  if (!given || framework != PyTuple_GET_ITEM(given, FRAMEWORK) || device.type != RLN_DEVICE_CUDA) {
+  if (!given || framework != PyTuple_GET_ITEM(given, FRAMEWORK) ||
+      !rlni_device_has(device, RLNI_DEVICE_HAS_CUDA_STREAMS)) {
     return 0;
   }
   const int grad = ask(GRAD_IS_ENABLED);

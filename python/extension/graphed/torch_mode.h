@@ -2,8 +2,7 @@
 #ifndef RLNP_GRAPHED_TORCH_MODE_H
 #define RLNP_GRAPHED_TORCH_MODE_H
 
-#include "../bridge.h"
-#include "relaunch/stream.h"
+#include "runtime/bridge.h"
 
 /* (framework, is_grad_enabled, is_inference_mode_enabled, is_any_autocast_enabled, current_stream),
  * from the adapter, once PyTorch has started on CUDA. */

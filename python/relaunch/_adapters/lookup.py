@@ -23,7 +23,7 @@ def loaded() -> list[Adapter]:
     """The adapters of the libraries that the process has imported."""
     for library, name, module in _LIBRARIES:
         if library not in _adapters and hasattr(sys.modules.get(library), name):
-            _adapters[library] = importlib.import_module(f"{__package__}.{module}").FRAMEWORK
+            _adapters[library] = importlib.import_module(f"{__package__}.{module}").ADAPTER
     return list(_adapters.values())
 
 

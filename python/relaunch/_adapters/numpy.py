@@ -48,4 +48,4 @@ class NumPy(DLPack):
         return lambda base: numpy.asarray(_Borrowed(interface, base))
 
 
-FRAMEWORK = NumPy()
+ADAPTER = NumPy()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from .._core import Device, Tensor
+    from .._reasons import Reason, Refusal
     from .torch.pool import Pool
 
 T = TypeVar("T")
@@ -27,6 +28,10 @@ class Memory(NamedTuple):
     layout: object  # It is equal for tensors of the same device, shape and dtype.
 
 
+# A tensor's device, address or handle, offset in bytes, shape, strides in elements, and dtype.
+Layout = tuple["Device", int, int, Sequence[int], Sequence[int], str]
+
+
 class Recorder(Protocol):
     """Begins and ends the driver's capture in our place, once for each segment between breaks."""
 
@@ -41,9 +46,10 @@ class Recorder(Protocol):
 
 
 class ReplayOrder(Protocol):
-    """Makes the graphs that share scratch memory replay one at a time. It is a `_core.Lane`."""
+    """A `_core.ReplayOrder`, which makes graphs that share memory replay one at a time."""
 
-    bytes: int  # The size of the shared memory, which is counted once for all of those graphs.
+    def set_bytes(self, size: int, /) -> None:
+        """Gives the size of the shared memory, which is counted once for all of those graphs."""
 
 
 class Capture(Protocol):
@@ -51,6 +57,12 @@ class Capture(Protocol):
 
     @property
     def device(self) -> Device: ...
+    @property
+    def on_host(self) -> bool: ...
+    @property
+    def captured_by_driver(self) -> bool:
+        """Whether any library's launches are recorded, even those that we never see."""
+
     @property
     def recording(self) -> bool: ...
     @property
@@ -63,8 +75,14 @@ class Capture(Protocol):
 
     @property
     def refused(self) -> bool: ...
-    def refuse(self, reason: str, lasting: bool = False, /) -> None:
-        """Makes the key run eagerly, for good if `lasting`. Only the first reason is kept."""
+    def refuse(
+        self, reason: Reason, text: str, /, *, permanent: bool = False, place: str | None = None
+    ) -> None:
+        """Makes the key run eagerly, for good if `permanent`. Only the first refusal is kept.
+
+        The advice for `reason` is added to the text, and so is the line that the user's code has
+        reached, unless `place` names another.
+        """
 
     def launch(self, name: str, /) -> None:
         """Adds a launch to the trace, which is compared with the warm-up's, and by check mode."""
@@ -87,10 +105,12 @@ class Capture(Protocol):
         """Skips the comparison with the warm-up, which is known to have launched other work."""
 
     # These four may be called only before the run begins.
-    def argument(self, begin: int, end: int, on_host: bool, name: str, /) -> None: ...
+    def prepare_device(self) -> None:
+        """Raises an error if the back end could miss some of the run's launches."""
+
     def use_own_stream(self) -> None: ...
     def record_with(self, recorder: Recorder, /) -> None: ...
-    def join_lane(self, order: ReplayOrder, /) -> None: ...
+    def join_order(self, order: ReplayOrder, /) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,8 +169,10 @@ class Adapter(Protocol):
 
     # Whether the library launches work of its own, so that calls go through `enter` and `call`.
     launches_work: bool = False
-    # Whether `key` describes the library's objects. If not, they are read through DLPack.
+    # Whether `describe` reads the library's objects. If not, they are read through DLPack.
     has_own_keys: bool = False
+    # Whether `copy` moves a tensor of any strides with one kernel, on a device.
+    has_strided_copy: bool = False
     # Whether a watched run notices host code that reads the library's tensors.
     shows_host_reads: bool = True
     # Attributes of its objects that a function may change, because the adapter keeps them right.
@@ -163,17 +185,21 @@ class Adapter(Protocol):
         return False
 
     def key(self, value: Any) -> tuple[object, ...]:
-        """Everything about `value` that launches can depend on, as plain values."""
+        """For a subclass: a tuple of one plain tensor over the same memory."""
+        raise TypeError(f"a {type(value).__name__} has no key of its own")
+
+    def describe(self, value: Any) -> tuple[Layout | None, object]:
+        """The layout of `value`, if it is a tensor, and all else that launches can depend on."""
         raise TypeError(f"a {type(value).__name__} has no key of its own")
 
     def enter(
         self, device: Device | None, values: list[Any]
-    ) -> tuple[Device, int, object] | str | None:
+    ) -> tuple[Device, int, object] | Refusal | None:
         """Comes before each call, even a hit, that is on CUDA or has arguments of this library.
 
         `values` are those arguments, and `device` is None if nothing has named one. The result is
         the call's device, the stream to make current for it, and a value to add to its key. A
-        string is the reason to run the call eagerly, and None leaves the call alone.
+        refusal makes the call run eagerly, and None leaves the call alone.
         """
         return None
 
@@ -216,6 +242,10 @@ class Adapter(Protocol):
     def is_written(self, shared: Notes, tensor: Any) -> bool:
         """Whether a run was seen to write to this memory, other than through an argument."""
         return False
+
+    def after_copies(self, device: Device, values: list[Any]) -> None:
+        """Comes after the copied arguments of a call that it entered have been copied back."""
+        return None
 
     def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
         """A function that makes `view` of any tensor laid out as `base`. It keeps neither alive."""

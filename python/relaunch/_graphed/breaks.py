@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._adapters.lookup import adapter_of, can_clone, memory_of
 from .._adapters.protocol import ARGUMENT, Adapter, Capture, Run
+from .._reasons import Reason
 from .results import Arguments, Source, constant
 from .trees import MAX_DEPTH, Tree, flatten, split
 
@@ -161,7 +162,9 @@ class Break:
         if capture.recording:
             self._source = _source(capture, arguments, call, 0) or constant(call)
             if not self._outputs:
-                capture.refuse(f"the graph break '{self._name}' was not in the warm-up")
+                capture.refuse(
+                    Reason.GRAPH_BREAK, f"the graph break '{self._name}' was not in the warm-up"
+                )
         self._first = first
         try:
             add_break(self._name, self)
@@ -173,8 +176,9 @@ class Break:
             _describe(capture, call)
         if outputs and outputs.unfixed:
             capture.refuse(
+                Reason.GRAPH_BREAK,
                 f"the graph break '{self._name}' returned a {outputs.unfixed}, which the rest of "
-                "the function would see only once: return tensors, or nothing"
+                "the function would see only once",
             )
         if results and capture.refused:
             return results[0]

@@ -6,7 +6,9 @@ import operator
 from typing import NamedTuple
 
 from .. import _core
+from .._reasons import Reason
 from .observer import WrappedFunction
+from .parameters import Parameters
 
 
 class Stats(NamedTuple):
@@ -21,6 +23,12 @@ class Stats(NamedTuple):
     checks: int  # Each of these also counts as a replay.
     mismatches: int
     sealed: bool
+
+
+class CountedRefusal(NamedTuple):
+    reason: Reason
+    text: str
+    calls: int  # These ran eagerly, failed or were found stale for that reason.
 
 
 def _count(name: str, value: int | None, least: int, most: int) -> int:
@@ -45,12 +53,18 @@ def limits(
 
 
 def new_cache(
-    name: str, max_graphs: int | None, max_bytes: int | None, check: int | None, strict: bool
+    name: str,
+    max_graphs: int | None,
+    max_bytes: int | None,
+    check: int | None,
+    strict: bool,
+    parameters: Parameters,
 ) -> _core.Cache:
     return _core.Cache(
         name.encode(errors="backslashreplace").replace(b"\0", b""),
         *limits(max_graphs, max_bytes, check),
         strict,
+        *parameters,
     )
 
 
@@ -66,6 +80,13 @@ class CacheControls:
     def explain(self) -> str:
         """Why calls were not replayed."""
         return self._cache.explain()
+
+    def refusals(self) -> list[CountedRefusal]:
+        """Each reason for which calls were not replayed, in the order in which they first arose."""
+        return [
+            CountedRefusal(Reason(code), text, calls)
+            for code, text, calls in self._cache.refusals()
+        ]
 
     def to_dot(self) -> str:
         """The graphs, in Graphviz's language."""

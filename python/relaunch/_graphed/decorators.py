@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from .. import _core
@@ -14,6 +14,7 @@ from .breaks import Call, add_break
 from .controls import Controls, new_cache
 from .method import GraphedMethod
 from .observer import WrappedFunction
+from .parameters import Pad, bucket_for, positional_names, read_parameters
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .._adapters.torch.pool import Pool
-    from .staging import Pad, Staging
 
     class _Options(TypedDict, total=False):
         device: object
@@ -58,14 +58,6 @@ def _signed(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(function, "forward", function) if _module_of(function) is function else function
 
 
-def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    try:
-        parameters = inspect.signature(_signed(function)).parameters.values()
-    except (TypeError, ValueError):
-        return ()
-    return tuple(each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
-
-
 class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
     """A function under `graphed`.
 
@@ -83,13 +75,13 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         key: Callable[..., object] | None,
         options: Options,
     ) -> None:
-        names = _positional_names(function)
+        names = positional_names(_signed(function))
         functools.update_wrapper(self, function, updated=())
         self._cache = cache
-        self._wrapped = WrappedFunction(_name_of(function), function, names, cache, options)
-        super().__init__(
-            cache, function, self._wrapped, names, key, device, False, _module_of(function)
+        self._wrapped = WrappedFunction(
+            _name_of(function), function, _signed(function), names, cache, options
         )
+        super().__init__(cache, function, self._wrapped, key, device, False, _module_of(function))
 
     if TYPE_CHECKING:
 
@@ -102,7 +94,7 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
 
     def bucket_for(self, /, **sizes: int) -> Any:
         """The padded size that a call of these sizes would get."""
-        raise ValueError(f"{self._wrapped.name} has no buckets")
+        return bucket_for(self._cache.bucket_for, sizes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else GraphedMethod(self, instance)
@@ -113,29 +105,6 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<graphed {self._wrapped.name}>"
-
-
-class _Staged(Graphed[P, R]):
-    """A graphed function that copies its arguments into buffers of its own."""
-
-    _staging: Staging
-
-    def _run_eagerly(self, reason: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._bypass(reason, *args, **kwargs)
-
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._staging.call(self._call, self._run_eagerly, args, kwargs)
-        return result
-
-    def precapture(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._staging.call(self._precapture, self._run_eagerly, args, kwargs)
-        return result
-
-    def bucket_for(self, /, **sizes: int) -> Any:
-        return self._staging.bucket_for(**sizes)
-
-    def clear(self) -> None:
-        self._staging.clear(super().clear)
 
 
 @overload
@@ -197,22 +166,11 @@ def graphed(
     def decorate(function: Callable[P, R]) -> Graphed[P, R]:
         if not callable(function):
             raise TypeError(f"graphed takes a function, not {type(function).__name__}")
-        cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict)
-        if not (copy or buckets or pad or trim):
-            return Graphed(function, cache, device, key, options)
-        from .staging import Staging
-
-        staged = _Staged(function, cache, device, key, options)
-        staged._staging = Staging(
-            _signed(function),
-            copy=copy,
-            buckets=buckets,
-            pad=pad,
-            trim=trim,
-            reserve=cache.reserve,
-            shared=staged._wrapped.shared,
+        parameters = read_parameters(
+            _signed(function), copy or (), buckets or {}, pad or {}, trim or {}
         )
-        return staged
+        cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict, parameters)
+        return Graphed(function, cache, device, key, options)
 
     return decorate if function is None else decorate(function)
 

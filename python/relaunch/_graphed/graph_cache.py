@@ -10,8 +10,14 @@ from .. import _core
 from .._adapters.protocol import Options
 from .controls import Controls, new_cache
 from .observer import WrappedFunction
+from .parameters import Parameter, Parameters
 
 R = TypeVar("R")
+
+# These are the parameters of `_apply`, but for the function, which is not in the key.
+_PARAMETERS = Parameters(
+    (Parameter(b"index"), Parameter(b"shape"), Parameter(b"args", is_rest=True))
+)
 
 
 def _apply(function: Callable[..., R], index: int, shape: object, /, *args: Any) -> R:
@@ -40,13 +46,11 @@ class GraphCache(Controls):
         check: int | None = None,
     ) -> None:
         self._device = device
-        self._cache = new_cache("GraphCache", max_graphs, max_bytes, check, strict)
+        self._cache = new_cache("GraphCache", max_graphs, max_bytes, check, strict, _PARAMETERS)
         options = Options("reuse", max_bytes, fills_outputs=True)
         names = ("func", "index", "shape")
-        self._wrapped = WrappedFunction("GraphCache", _apply, names, self._cache, options)
-        self._dispatch = _core.Dispatcher(
-            self._cache, _apply, self._wrapped, names, None, device, True
-        )
+        self._wrapped = WrappedFunction("GraphCache", _apply, _apply, names, self._cache, options)
+        self._dispatch = _core.Dispatcher(self._cache, _apply, self._wrapped, None, device, True)
 
     def run_or_capture(
         self,

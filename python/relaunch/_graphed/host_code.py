@@ -10,6 +10,7 @@ from typing import Any
 from .. import _core
 from .._adapters.lookup import memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, Capture
+from .._reasons import Reason
 
 # These read no element, or else give a new array, which is judged where it is used.
 _HARMLESS = frozenset(
@@ -92,7 +93,7 @@ def judge(
     if not what:
         what = getattr(target, "__name__", None) or f"a {type(target).__module__} function"
     # With a device, an address is most likely for a copy that the driver captures.
-    if (from_numpy and what in _HARMLESS) or (what == "ctypes" and capture.device.type != "cpu"):
+    if (from_numpy and what in _HARMLESS) or (what == "ctypes" and not capture.on_host):
         return
     ndarray = getattr(sys.modules.get("numpy"), "ndarray", ())
     for value in _operands(target, args, kwargs):
@@ -112,8 +113,8 @@ def judge(
             whose = "an argument" if kind == ARGUMENT else "an array"
             whose = f"argument '{names[id(value)]}'" if id(value) in names else whose
             capture.refuse(
-                f"host code ({what}) used the contents of {whose}, and only kernels are replayed: "
-                "make it one with relaunch.kernel, or a graph break with relaunch.eager"
+                Reason.HOST_CODE,
+                f"host code ({what}) used the contents of {whose}, and only kernels are replayed",
             )
             return
 
@@ -124,5 +125,5 @@ def _matters(capture: Capture, kind: int, what: str, array: object) -> bool:
     Memory that a warm-up has made does not, since it may be a table that is filled only once.
     """
     is_scalar = getattr(array, "ndim", 1) == 0 and getattr(array, "base", None) is None
-    judged = capture.recording and capture.device.type == "cpu"
+    judged = capture.recording and capture.on_host
     return kind == OUTSIDE or (judged and (what in _READS or not is_scalar))

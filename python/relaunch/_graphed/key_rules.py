@@ -13,7 +13,7 @@ from .._adapters import lookup
 from .._adapters.protocol import Adapter
 from .method import GraphedMethod
 
-TENSOR, IDENTITY, VALUE, FRAMEWORK = range(4)
+TENSOR, IDENTITY, VALUE, SUBCLASS, DESCRIBED = range(5)
 
 Parts = Callable[[Any], object]
 
@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     kind: int
     parts: Parts | None = None  # It gives the values that stand for this one in the key.
     adapter: Adapter | None = None
+    can_rebuild: bool = False  # Whether copies can take the places of the tensors in it.
 
 
 def _with_attributes(plain: Parts) -> Parts:
@@ -84,16 +85,27 @@ def _parts_of(cls: type) -> Parts | None:
     return _fields if frozen else None
 
 
+def _can_rebuild(cls: type) -> bool:
+    """Whether `trees.split` can take a value of this type apart, and make another."""
+    if issubclass(cls, tuple):
+        return hasattr(cls, "_make") or hasattr(cls, "n_fields")
+    if issubclass(cls, dict):
+        return cls is collections.OrderedDict or hasattr(cls, "__dataclass_fields__")
+    return hasattr(cls, "__dataclass_fields__") and cls.__new__ is object.__new__
+
+
 def rule_for(cls: type, has_buffer: bool) -> Rule:
     for adapter in lookup.loaded():
         if adapter.launches_work and adapter.owns(cls):
-            if adapter.has_own_keys or adapter.is_subclass(cls):
-                return Rule(FRAMEWORK, adapter.key, adapter)
+            if adapter.has_own_keys:
+                return Rule(DESCRIBED, adapter.describe, adapter)
+            if adapter.is_subclass(cls):
+                return Rule(SUBCLASS, adapter.key, adapter)
             return Rule(TENSOR, None, adapter)
     if issubclass(cls, enum.Enum):
         return Rule(IDENTITY)
     if _is_named(cls, "torch.nn", "Module"):
         return Rule(IDENTITY, lambda module: module.training)
     if parts := _parts_of(cls):
-        return Rule(VALUE, parts)
+        return Rule(VALUE, parts, can_rebuild=_can_rebuild(cls))
     return Rule(TENSOR if has_buffer or hasattr(cls, "__dlpack__") else IDENTITY)

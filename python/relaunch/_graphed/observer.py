@@ -14,10 +14,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _core
+from .. import _core, _reasons
 from .._adapters import lookup
 from .._adapters.lookup import adapter_of, memory_of
 from .._adapters.protocol import OUTSIDE, TEMPORARY, Adapter, Capture, Notes, Options, Run
+from .._reasons import Reason
 from . import host_code
 from .breaks import Break, Call
 from .results import Arguments, RefusedError, plan_result
@@ -29,6 +30,8 @@ class GraphWarning(UserWarning):
     """A call ran eagerly for a new reason, or check mode found a stale graph."""
 
     __module__ = "relaunch"
+
+    reason = Reason.NONE
 
 
 @dataclasses.dataclass
@@ -46,11 +49,13 @@ class WrappedFunction:
         self,
         name: str,
         function: Callable[..., Any],
+        source: Callable[..., Any],
         names: Sequence[str],
         cache: _core.Cache,
         options: Options,
     ) -> None:
         self.name, self.function, self.names, self.options = name, function, names, options
+        self._source = source  # It is the function, or the `forward` that a module would call.
         self.shared = Notes()
         self._cache = cache
         self._weak_references: dict[int, weakref.ref[Any]] = {}
@@ -74,12 +79,40 @@ class WrappedFunction:
             del self._weak_references[identity]
             self._cache.forget(identity)
 
-    def warn(self, reason: str) -> None:
+    def name_at(self, position: int, count: int, keywords: Sequence[str]) -> str:
+        """The name of an argument of a call that has `count` by position, and then the keywords."""
+        if position >= count:
+            return keywords[position - count]
+        names = self.names
+        return names[position] if position < len(names) else f"args[{position - len(names)}]"
+
+    def has_no_key(
+        self, error: str, position: int, count: int, keywords: Sequence[str] | None
+    ) -> str:
+        which = "the value of key="
+        if position >= 0:
+            which = f"'{self.name_at(position, count, keywords or ())}'"
+        # PyTorch's errors go on with a C++ stack.
+        return f"an argument has no key: {which}: " + error.partition("\n")[0]
+
+    def note(self, reason: int, observer: Observer | None, place: str | None) -> str:
+        """Says what to do about a refusal, and where it arose.
+
+        That is the line in the function, while it runs. It is the function's first line if a run
+        is found wanting after it has ended, and otherwise it is the line of the call.
+        """
+        if observer and not place:
+            place = _reasons.users_line(observer.caller) or _reasons.first_line(self._source)
+        return _reasons.note(Reason(reason), place or _reasons.users_line())
+
+    def warn(self, reason: int, text: str) -> None:
         frame: types.FrameType | None = sys._getframe()
         level, package = 1, os.path.dirname(os.path.dirname(__file__)) + os.sep
         while frame and frame.f_code.co_filename.startswith(package):
             frame, level = frame.f_back, level + 1
-        warnings.warn(f"{self.name}: {reason}", GraphWarning, stacklevel=level)
+        warning = GraphWarning(f"{self.name}: {text}")
+        warning.reason = Reason(reason)
+        warnings.warn(warning, stacklevel=level)
 
 
 class Observer:
@@ -92,30 +125,34 @@ class Observer:
         adapter: Adapter | None,
         values: list[Any] | None,
         given: tuple[tuple[Any, ...], dict[str, Any]],
-        leaves: list[tuple[Any, str, bool]],
+        leaves: list[tuple[Any, int, bool]],
         last_notes: dict[type, Any] | None,
         notes: dict[type, Any],
     ) -> None:
         self._wrapped, self._adapter = wrapped, adapter
         self._call = Call(wrapped.function, *given)
+        # The frame that made the call comes before this one and that of `wrapped`.
+        self.caller = sys._getframe(1).f_back
         self._run = Run(
             capture, wrapped.options, wrapped.shared, Notes(last_notes), Notes(notes), values or ()
         )
         self._arguments = Arguments([leaf for leaf, _, _ in leaves])
-        self._names = {id(leaf): name for leaf, name, _ in leaves if name}
+        count, keywords = len(given[0]), list(given[1])
+        self._names = {
+            id(leaf): wrapped.name_at(at, count, keywords) for leaf, at, _ in leaves if at >= 0
+        }
         self._temporaries: list[Any] = []
-        for place, (leaf, name, by_identity) in enumerate(leaves):
+        for place, (leaf, _, by_identity) in enumerate(leaves):
             if by_identity and not wrapped.forget_with(leaf):
                 capture.hold(leaf)
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
-                capture.argument(memory.begin, memory.end, memory.on_host, name or "key=")
                 host_code.hook_argument(leaf)
         self._adapters = lookup.loaded()
         for each in self._adapters:
             each.prepare(self._run)
         self._snapshot = Snapshot(self._roots())
-        if capture.recording and capture.device.type == "cuda":
+        if capture.recording and capture.captured_by_driver:
             self._hold_reachable_tensors()
 
     def _hold_reachable_tensors(self) -> None:
@@ -130,11 +167,7 @@ class Observer:
 
     def _roots(self) -> list[tuple[str, object]]:
         function, args, kwargs = self._call
-        names = self._wrapped.names
-        roots = [
-            (names[place] if place < len(names) else f"args[{place - len(names)}]", value)
-            for place, value in enumerate(args)
-        ]
+        roots = [(self._wrapped.name_at(at, len(args), ()), value) for at, value in enumerate(args)]
         owner = function.__self__ if inspect.ismethod(function) else function
         return [*roots, *kwargs.items(), ("self", owner)]
 
@@ -151,7 +184,7 @@ class Observer:
             counters=not in_break, anything=capture.recording and not in_break
         )
         if change:
-            capture.refuse(change)
+            capture.refuse(Reason.STATE_CHANGED, change)
 
     def _take_back_stored_tensors(self) -> None:
         """Undoes the stores of tensors by a recording that will never run to fill them.
@@ -188,7 +221,7 @@ class Observer:
         try:
             result = plan_result(self._run, self._arguments, value)
         except RefusedError as refusal:
-            capture.refuse(str(refusal))
+            capture.refuse(*refusal.args)
             return value, None
         self._temporaries = result.temporaries
         if self._wrapped.options.fills_outputs and not capture.recording:

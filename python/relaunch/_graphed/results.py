@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._adapters.lookup import adapter_of, can_clone, memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
+from .._reasons import Reason
 from .trees import TooLargeError, flatten
 
 # A source makes a value from the leaves of a call's key, which are its tensors and its objects.
@@ -17,7 +18,7 @@ Source = Callable[[Sequence[Any]], Any]
 
 
 class RefusedError(Exception):
-    """The call cannot be replayed, for this reason."""
+    """The call cannot be replayed. The arguments are a Reason and its text."""
 
 
 def constant(value: object) -> Source:
@@ -75,21 +76,26 @@ def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory)
     if kind == ARGUMENT:
         if source := arguments.viewer(tensor, memory):
             return _Part(None, (memory,), source)
-        raise RefusedError(f"the result is a {type(tensor).__name__} that views an argument")
+        raise RefusedError(
+            Reason.RESULT, f"the result is a {type(tensor).__name__} that views an argument"
+        )
     is_empty = memory.begin == memory.end
     if kind == UNUSED and memory.on_host and not is_empty:
         raise RefusedError(
+            Reason.HOST_CODE,
             "host code made the result, and only kernels are replayed: start from an empty "
-            "tensor, and fill it with a kernel"
+            "tensor, and fill it with a kernel",
         )
     is_temporary = kind != OUTSIDE or is_empty
     marks = (memory, ("temporary", memory.layout)) if is_temporary else (memory,)
     # A copy on the host would not wait for the device's work.
-    unordered = memory.on_host and run.capture.device.type != "cpu"
+    unordered = memory.on_host and not run.capture.on_host
     if run.options.outputs == "reuse" or unordered:
         return _Part(tensor, marks, None, False, is_temporary)
     if not can_clone(tensor):
-        raise RefusedError(f"a {type(tensor).__name__} cannot be copied: try outputs='reuse'")
+        raise RefusedError(
+            Reason.RESULT, f"a {type(tensor).__name__} cannot be copied: try outputs='reuse'"
+        )
     clone = adapter_of(tensor).clone
     return _Part(tensor, marks, lambda _: clone(tensor), not is_temporary, is_temporary)
 
@@ -105,7 +111,9 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
         for place, each in arguments.memory.items()
         if each.on_host
     ):
-        raise RefusedError("host code made a number in the result, perhaps from a tensor")
+        raise RefusedError(
+            Reason.HOST_CODE, "host code made a number in the result, perhaps from a tensor"
+        )
     if _is_number(value) or isinstance(value, (str, bytes)):
         return _Part(value, ((type(value), value),))
     return _Part(value, (("object", id(value)),))
@@ -125,12 +133,15 @@ def _compare(run: Run, form: list[object], parts: list[_Part]) -> None:
     if last is None:
         return
     if form != last.form:
-        raise RefusedError("the result is not nested as it was, with the same arguments")
+        raise RefusedError(
+            Reason.RESULT, "the result is not nested as it was, with the same arguments"
+        )
     for part, (_, marks) in zip(parts, last.parts, strict=True):
         if not any(mark in marks for mark in part.marks):
             raise RefusedError(
+                Reason.HOST_CODE,
                 f"host code made a new {type(part.value).__name__} in the result, and only "
-                "kernels are replayed"
+                "kernels are replayed",
             )
 
 
@@ -144,7 +155,7 @@ def plan_result(run: Run, arguments: Arguments, value: object) -> Result:
     try:
         leaves, form, build = flatten(value, arguments.__contains__)
     except TooLargeError as error:
-        raise RefusedError(f"the result {error}") from None
+        raise RefusedError(Reason.RESULT, f"the result {error}") from None
     # What is returned twice is copied once.
     distinct = {id(leaf): leaf for leaf in leaves}
     slots = {identity: slot for slot, identity in enumerate(distinct)}

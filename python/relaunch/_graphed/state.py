@@ -144,8 +144,5 @@ class Snapshot:
             counts = _is_counter(old) and _is_counter(new)
             if anything or node.in_key or (counters and counts):
                 detail = f" from {old} to {new}" if counts else ""
-                return (
-                    f"the function changed {node.path_to(name)}{detail}, and a replay would not: "
-                    "keep it in a tensor, or change it outside the function"
-                )
+                return f"the function changed {node.path_to(name)}{detail}, and a replay would not"
         return None

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
-#include "graph/watch.h"
+#include "graph/capture.h"
 
 enum { MAX_PENDING = 1 << 16 }; /* a producer that is this far ahead waits */
 
@@ -93,9 +93,9 @@ static void wait_for(queue *self, uint64_t position) {
 
 static void run_item(queue *self, item *work) {
   rlni_unlock(RLNI_LOCK_CPU);
-  rlni_watch_disturb();
+  rlni_watch_count_kernel();
   work->fn(work->args);
-  rlni_watch_disturb();
+  rlni_watch_count_kernel();
   rlni_error failure = {0};
   if (rlni_thread.kernel_status != RLN_OK) rlni_error_take(rlni_thread.kernel_status, &failure);
   rlni_thread.kernel_status = RLN_OK;

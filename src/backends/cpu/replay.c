@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
-#include "graph/watch.h"
+#include "graph/capture.h"
 
 enum { ARGS_ALIGNMENT = 16, ARGS_ON_STACK = 256, CHUNK_LIMIT = 1 << 16 };
 
@@ -95,7 +95,8 @@ rln_status rlni_cpu_run(rln_stream stream, const rlni_host_launch *launch) {
   rlni_thread.capture = capture;
   const rln_status status = rlni_host_run_end(run);
   if (capture && launch->users_own && size && memcmp(copy, launch->args, size) != 0) {
-    rlni_refuse(capture, "a host function changed its arguments, so replays would differ");
+    rlni_refuse(capture, RLN_REASON_STATE_CHANGED,
+                "a host function changed its arguments, so replays would differ");
   }
   if (copy != on_stack) free(copy);
   return status;

@@ -6,21 +6,21 @@
 
 static rln_status stream_create(int32_t id, rln_stream *out_stream) {
   (void)id;
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
   const int code = rlni_cu.stream_create(out_stream, RLNI_CU_STREAM_NON_BLOCKING);
   if (code) *out_stream = NULL;
-  return rlni_cuda_check(rlni_cuda_aside_end(aside, code), "create a stream");
+  return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "create a stream");
 }
 
 static rln_status stream_destroy(rln_stream stream) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.stream_destroy(stream));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.stream_destroy(stream));
   return rlni_cuda_check(code, "destroy a stream");
 }
 
 static rln_status stream_synchronize(rln_stream stream) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(true);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.stream_synchronize(stream));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.stream_synchronize(stream));
   return rlni_cuda_check(code, "synchronize a stream");
 }
 
@@ -38,15 +38,15 @@ static rln_status is_capturing(rln_stream stream, bool *out) {
 
 static rln_status event_create(int32_t id, rln_event *out_event) {
   (void)id;
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
   const int code = rlni_cu.event_create(out_event, RLNI_CU_EVENT_DISABLE_TIMING);
   if (code) *out_event = NULL;
-  return rlni_cuda_check(rlni_cuda_aside_end(aside, code), "create an event");
+  return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "create an event");
 }
 
 static rln_status event_destroy(rln_event event) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.event_destroy(event));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.event_destroy(event));
   return rlni_cuda_check(code, "destroy an event");
 }
 
@@ -59,20 +59,22 @@ static rln_status event_wait(rln_stream stream, rln_event event) {
 }
 
 static rln_status event_query(rln_event event, bool *out_done) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.event_query(event));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.event_query(event));
   *out_done = !code;
   return code == RLNI_CUDA_ERROR_NOT_READY ? RLN_OK : rlni_cuda_check(code, "query an event");
 }
 
 static rln_status event_synchronize(rln_event event, bool for_user) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(true);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.event_synchronize(event));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.event_synchronize(event));
   if (!for_user && rlni_cuda_is_fatal(code)) return RLN_OK; /* nothing is running any more */
   return rlni_cuda_check(code, "synchronize an event");
 }
 
 const rlni_backend rlni_cuda_backend = {
+    .orders_own_launches = true,
+    .per_thread_stream = (rln_stream)RLNI_CU_STREAM_PER_THREAD,
     .device_count = rlni_cuda_device_count,
     .device_name = rlni_cuda_device_name,
     .ambient_device = rlni_cuda_ambient_device,
@@ -98,8 +100,8 @@ const rlni_backend rlni_cuda_backend = {
     .capture_begin = rlni_cuda_capture_begin,
     .capture_end = rlni_cuda_capture_end,
     .adopt = rlni_cuda_adopt,
-    .trap_set = rlni_cuda_trap_set,
-    .trap_lift = rlni_cuda_trap_lift,
+    .default_stream_check_begin = rlni_cuda_default_stream_check_begin,
+    .default_stream_check_end = rlni_cuda_default_stream_check_end,
     .launch = rlni_cuda_launch,
     .destroy = rlni_cuda_destroy,
     .describe = rlni_cuda_describe,

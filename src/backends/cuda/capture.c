@@ -17,10 +17,10 @@ rln_status rlni_cuda_capture_begin(rln_stream stream, uint32_t mode, bool run,
 }
 
 static void destroy_handles(void *graph, void *exec) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
   if (exec) rlni_cu.exec_destroy(exec);
   if (graph) rlni_cu.graph_destroy(graph);
-  rlni_cuda_aside_end(aside, 0);
+  rlni_cuda_relaxed_end(relaxed, 0);
 }
 
 void rlni_cuda_destroy(void *exec) {
@@ -40,13 +40,13 @@ static rln_status wrap(void *graph, void *exec, bool adopted, rlni_recorded *out
   }
   *self = (rlni_cuda_graph){exec, graph, adopted, {0}, PTHREAD_MUTEX_INITIALIZER};
   rlni_recorded recorded = {.exec = self};
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  rln_status status = rlni_cuda_survey(self, &recorded);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  rln_status status = rlni_cuda_inspect(self, &recorded);
   if (status == RLN_OK && recorded.launches && !adopted) {
     status = rlni_cuda_check(rlni_cu.instantiate(&exec, graph, 0), "instantiate a graph");
     if (status == RLN_OK) self->exec = exec;
   }
-  rlni_cuda_aside_end(aside, 0);
+  rlni_cuda_relaxed_end(relaxed, 0);
   if (status == RLN_OK && recorded.launches) {
     *out = recorded;
   } else {
@@ -85,13 +85,13 @@ rln_status rlni_cuda_launch(void *exec, rln_stream stream) {
 typedef struct {
   rln_stream blocking;
   bool per_thread;
-} trap;
+} default_stream_check;
 
 static rln_stream per_thread_stream(void) { return rlni_cuda_pointer(RLNI_CU_STREAM_PER_THREAD); }
 
-rln_status rlni_cuda_trap_set(void **out_trap) {
+rln_status rlni_cuda_default_stream_check_begin(void **out_check) {
   const int mode = RLNI_CU_STREAM_CAPTURE_MODE_RELAXED;
-  trap *self = calloc(1, sizeof *self);
+  default_stream_check *self = calloc(1, sizeof *self);
   if (!self) return rlni_out_of_memory();
   int id = 0, code = rlni_cu.context_device(&id);
   if (!code) code = rlni_cu.stream_create(&self->blocking, RLNI_CU_STREAM_DEFAULT);
@@ -104,7 +104,7 @@ rln_status rlni_cuda_trap_set(void **out_trap) {
   }
   self->per_thread = rln_stream_current((rln_device){RLN_DEVICE_CUDA, id}) != per_thread_stream() &&
                      !rlni_cu.capture_begin(per_thread_stream(), mode);
-  *out_trap = self;
+  *out_check = self;
   return RLN_OK;
 }
 
@@ -118,12 +118,12 @@ static bool caught_work(rln_stream stream) {
   return caught;
 }
 
-bool rlni_cuda_trap_lift(void *pointer) {
-  trap *self = pointer;
+bool rlni_cuda_default_stream_check_end(void *pointer) {
+  default_stream_check *self = pointer;
   const bool on_legacy = caught_work(self->blocking);
   const bool on_own = self->per_thread && caught_work(per_thread_stream());
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  rlni_cuda_aside_end(aside, rlni_cu.stream_destroy(self->blocking));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  rlni_cuda_relaxed_end(relaxed, rlni_cu.stream_destroy(self->blocking));
   free(self);
   return on_legacy || on_own;
 }

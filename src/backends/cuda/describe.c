@@ -302,11 +302,11 @@ rln_status rlni_cuda_describe(void *exec, const rlni_ranges *temporaries, rlni_t
   reader self = {trace, temporaries, NULL};
   *(void **)&self.demangle = find_demangler();
   const size_t first = trace->arguments.count;
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
   pthread_mutex_lock(&graph->reading);
   const rln_status status = add_graph(&self, graph->graph);
   pthread_mutex_unlock(&graph->reading);
-  rlni_cuda_aside_end(aside, 0);
+  rlni_cuda_relaxed_end(relaxed, 0);
   /* What the graph itself allocates has another address in each capture. */
   for (size_t i = first; graph->allocations.root && i < trace->arguments.count; i++) {
     rlni_trace_argument *argument = &trace->arguments.items[i];

@@ -154,8 +154,8 @@ rln_status rlni_cuda_device_name(int32_t id, char *out_name, size_t capacity) {
 RLNI_COLD static rln_status retain_context(int32_t id, void **out_context) {
   int device;
   RLNI_TRY(find_device(id, &device));
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.context_retain(out_context, device));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.context_retain(out_context, device));
   RLNI_TRY(rlni_cuda_check(code, "open the device's primary context"));
   atomic_store_explicit(&contexts[id], *out_context, memory_order_release);
   return RLN_OK;
@@ -218,15 +218,15 @@ static bool exchange_mode(int *mode) {
   return !code;
 }
 
-rlni_cuda_aside rlni_cuda_aside_begin(bool waits) {
-  rlni_cuda_aside aside = {.mode = RLNI_CU_STREAM_CAPTURE_MODE_RELAXED};
-  aside.exchanged = exchange_mode(&aside.mode);
-  if (waits) aside.token = rlni_blocking_begin(true);
-  return aside;
+rlni_cuda_relaxed rlni_cuda_relaxed_begin(bool waits) {
+  rlni_cuda_relaxed relaxed = {.mode = RLNI_CU_STREAM_CAPTURE_MODE_RELAXED};
+  relaxed.exchanged = exchange_mode(&relaxed.mode);
+  if (waits) relaxed.token = rlni_blocking_begin(true);
+  return relaxed;
 }
 
-int rlni_cuda_aside_end(rlni_cuda_aside aside, int code) {
-  rlni_blocking_end(aside.token);
-  if (aside.exchanged) exchange_mode(&aside.mode);
+int rlni_cuda_relaxed_end(rlni_cuda_relaxed relaxed, int code) {
+  rlni_blocking_end(relaxed.token);
+  if (relaxed.exchanged) exchange_mode(&relaxed.mode);
   return code;
 }

@@ -32,10 +32,10 @@ typedef struct {
   int mode;
   bool exchanged;
   void *token;
-} rlni_cuda_aside;
+} rlni_cuda_relaxed;
 
-rlni_cuda_aside rlni_cuda_aside_begin(bool waits);
-int rlni_cuda_aside_end(rlni_cuda_aside aside, int code); /* returns `code` */
+rlni_cuda_relaxed rlni_cuda_relaxed_begin(bool waits);
+int rlni_cuda_relaxed_end(rlni_cuda_relaxed relaxed, int code); /* returns `code` */
 
 RLNI_INLINE void *rlni_cuda_pointer(uint64_t value) {
   return (void *)(uintptr_t)value; /* NOLINT(performance-no-int-to-ptr) */

@@ -16,14 +16,14 @@ rln_status rlni_cuda_capture_begin(rln_stream stream, uint32_t mode, bool run,
                                    void **out_recording);
 rln_status rlni_cuda_capture_end(rln_stream stream, void *recording, bool keep, rlni_recorded *out);
 rln_status rlni_cuda_adopt(void *graph, void *exec, rlni_recorded *out);
-rln_status rlni_cuda_trap_set(void **out_trap);
-bool rlni_cuda_trap_lift(void *trap);
+rln_status rlni_cuda_default_stream_check_begin(void **out_check);
+bool rlni_cuda_default_stream_check_end(void *check);
 rln_status rlni_cuda_launch(void *exec, rln_stream stream);
 void rlni_cuda_destroy(void *exec);
 rln_status rlni_cuda_describe(void *exec, const rlni_ranges *temporaries, rlni_trace *trace);
 
 /* Counts the launches and bytes, and fails for a graph whose replays would be wrong. */
-rln_status rlni_cuda_survey(rlni_cuda_graph *self, rlni_recorded *out);
+rln_status rlni_cuda_inspect(rlni_cuda_graph *self, rlni_recorded *out);
 
 /* In no particular order. The caller frees the array, on failure too. */
 rln_status rlni_cuda_nodes(void *graph, void ***out_nodes, size_t *out_count);

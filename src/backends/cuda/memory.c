@@ -14,8 +14,8 @@ static leftover *leftovers;
 
 rln_status rlni_cuda_alloc(int32_t id, size_t size, void **out_data) {
   uint64_t address = 0;
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(false);
-  const int code = rlni_cuda_aside_end(aside, rlni_cu.allocate(&address, size));
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
+  const int code = rlni_cuda_relaxed_end(relaxed, rlni_cu.allocate(&address, size));
   *out_data = code ? NULL : rlni_cuda_pointer(address);
   if (!code) return RLN_OK;
   char action[64];
@@ -49,7 +49,7 @@ static bool finish_device(void) {
 }
 
 void rlni_cuda_free(void *data) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(true);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
   leftover *item = take_leftovers();
   void *context = NULL;
   rlni_cu.context_current(&context);
@@ -69,7 +69,7 @@ void rlni_cuda_free(void *data) {
     *item = (leftover){NULL, context, data};
     put_off(item);
   }
-  rlni_cuda_aside_end(aside, 0);
+  rlni_cuda_relaxed_end(relaxed, 0);
 }
 
 static bool is_driver_pitch(size_t pitch, size_t width) {
@@ -77,7 +77,8 @@ static bool is_driver_pitch(size_t pitch, size_t width) {
 }
 
 rln_status rlni_cuda_copy(rln_stream stream, const rlni_copy *copy) {
-  const uint64_t to = (uintptr_t)copy->to, from = (uintptr_t)copy->from;
+  const uint64_t to = (uintptr_t)copy->to + copy->to_offset;
+  const uint64_t from = (uintptr_t)copy->from + copy->from_offset;
   int code = 0;
   if (copy->rows > 1 && is_driver_pitch(copy->to_pitch, copy->width) &&
       is_driver_pitch(copy->from_pitch, copy->width)) {
@@ -108,7 +109,7 @@ static int fill_64(uint64_t to, uint64_t pattern, size_t count, rln_stream strea
 }
 
 rln_status rlni_cuda_fill(rln_stream stream, const rlni_fill *fill) {
-  const uint64_t to = (uintptr_t)fill->to, pattern = fill->pattern;
+  const uint64_t to = (uintptr_t)fill->to + fill->offset, pattern = fill->pattern;
   const size_t size = fill->pattern_size, count = fill->count;
   const int code = size == 1   ? rlni_cu.fill_8(to, (unsigned char)pattern, count, stream)
                    : size == 2 ? rlni_cu.fill_16(to, (unsigned short)pattern, count, stream)
@@ -118,15 +119,15 @@ rln_status rlni_cuda_fill(rln_stream stream, const rlni_fill *fill) {
 }
 
 rln_status rlni_cuda_upload(rln_stream stream, void *to, const void *host, size_t size) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(true);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
   int code = rlni_cu.upload((uintptr_t)to, host, size, stream);
   if (!code) code = rlni_cu.stream_synchronize(stream);
-  return rlni_cuda_check(rlni_cuda_aside_end(aside, code), "copy from host memory");
+  return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "copy from host memory");
 }
 
 rln_status rlni_cuda_download(rln_stream stream, void *host, const void *from, size_t size) {
-  const rlni_cuda_aside aside = rlni_cuda_aside_begin(true);
+  const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
   int code = rlni_cu.download(host, (uintptr_t)from, size, stream);
   if (!code) code = rlni_cu.stream_synchronize(stream);
-  return rlni_cuda_check(rlni_cuda_aside_end(aside, code), "copy to host memory");
+  return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "copy to host memory");
 }

@@ -141,6 +141,13 @@ static rln_status allocate(int32_t id, size_t size, void **out_data) {
   return RLN_OK;
 }
 
+static rln_status memory_context(rln_stream stream, const void **out_context) {
+  rlni_cl_place place;
+  RLNI_TRY(rlni_cl_place_of(stream, &place));
+  *out_context = place.context;
+  return RLN_OK;
+}
+
 static void release(void *data) { CL(clReleaseMemObject)(data); }
 
 /* The library has admitted and traced it, and the layer does not see it. */
@@ -150,8 +157,7 @@ static rln_status submit(rln_stream stream, const rlni_cl_command *command) {
     cl_command_queue queue;
     rln_status status = rlni_cl_queue(stream, &queue);
     if (status == RLN_OK) status = rlni_cl_command_run(command, queue);
-    if (status != RLN_OK && capture) rlni_refuse(capture, "a launch failed: %s", rln_last_error());
-    RLNI_TRY(status);
+    RLNI_TRY(rlni_capture_check_launch(status));
   }
   rlni_cl_record(capture, stream, command, NULL, NULL);
   return RLN_OK;
@@ -159,17 +165,22 @@ static rln_status submit(rln_stream stream, const rlni_cl_command *command) {
 
 static rln_status copy(rln_stream stream, const rlni_copy *copy) {
   /* OpenCL rejects a copy onto itself. */
-  if (copy->to == copy->from && copy->to_pitch == copy->from_pitch) return RLN_OK;
-  return submit(stream,
-                &(rlni_cl_command){
-                    copy->rows == 1 ? RLNI_CL_COPY : RLNI_CL_COPY_BOX,
-                    .copy = {copy->to, (cl_mem)copy->from, .region = {copy->width, copy->rows, 1},
-                             .to_pitch = {copy->to_pitch}, .from_pitch = {copy->from_pitch}}});
+  if (copy->to == copy->from && copy->to_offset == copy->from_offset &&
+      copy->to_pitch == copy->from_pitch)
+    return RLN_OK;
+  return submit(
+      stream,
+      &(rlni_cl_command){
+          copy->rows == 1 ? RLNI_CL_COPY : RLNI_CL_COPY_BOX,
+          .copy = {copy->to, (cl_mem)copy->from, .to_origin = {copy->to_offset},
+                   .from_origin = {copy->from_offset}, .region = {copy->width, copy->rows, 1},
+                   .to_pitch = {copy->to_pitch}, .from_pitch = {copy->from_pitch}}});
 }
 
 static rln_status fill(rln_stream stream, const rlni_fill *fill) {
-  rlni_cl_command command = {RLNI_CL_FILL, .fill = {fill->to, 0, fill->pattern_size * fill->count,
-                                                    .pattern_size = fill->pattern_size}};
+  rlni_cl_command command = {RLNI_CL_FILL,
+                             .fill = {fill->to, fill->offset, fill->pattern_size * fill->count,
+                                      .pattern_size = fill->pattern_size}};
   memcpy(command.fill.pattern, &fill->pattern, fill->pattern_size);
   return submit(stream, &command);
 }
@@ -213,10 +224,12 @@ const rlni_backend rlni_opencl_backend = {
     .event_synchronize = event_synchronize,
     .alloc = allocate,
     .free = release,
+    .memory_context = memory_context,
     .copy = copy,
     .fill = fill,
     .upload = upload,
     .download = download,
+    .prepare_watch = rlni_cl_prepare_watch,
     .capture_begin = rlni_cl_capture_begin,
     .capture_end = rlni_cl_capture_end,
     .launch = rlni_cl_launch,

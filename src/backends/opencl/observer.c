@@ -1,7 +1,7 @@
 #include "backends/opencl/observer.h"
 
 #include "backends/opencl/recording.h"
-#include "graph/watch.h"
+#include "graph/capture.h"
 
 enum { MAX_NAME = 1024 };
 
@@ -20,9 +20,10 @@ static rln_device device_for(const rlni_capture *capture) {
 
 static void trace_memory(rlni_capture *capture, uint32_t position, cl_mem memory) {
   size_t size;
-  if (rlni_watch_use(capture, position, span_of(memory), false, NULL) == RLNI_MEMORY_UNUSED &&
+  if (rlni_watch_use(&capture->watch, position, span_of(memory), false, NULL) ==
+          RLNI_MEMORY_UNUSED &&
       !CL(clGetMemObjectInfo)(memory, RLNI_CL_MEM_SIZE, sizeof size, &size, NULL)) {
-    capture->graph->bytes += size;
+    capture->graph->footprint.bytes += size;
   }
 }
 
@@ -31,9 +32,10 @@ static void trace_sizes(rlni_capture *capture, rlni_trace_kind kind, const size_
   const uint64_t x = sizes[0], y = dimensions > 1 ? sizes[1] : unused,
                  z = dimensions > 2 ? sizes[2] : unused;
   if (x <= UINT32_MAX && y <= UINT16_MAX && z <= UINT16_MAX) {
-    rlni_watch_scalar(capture, 0, kind, x | y << 32 | z << 48);
+    rlni_watch_scalar(&capture->watch, 0, kind, x | y << 32 | z << 48);
   } else {
-    rlni_watch_scalar(capture, 0, RLNI_TRACE_DIGEST, rlni_hash(0, sizes, 3 * sizeof *sizes));
+    rlni_watch_scalar(&capture->watch, 0, RLNI_TRACE_DIGEST,
+                      rlni_hash(0, sizes, 3 * sizeof *sizes));
   }
 }
 
@@ -42,17 +44,17 @@ static void trace_argument(rlni_capture *capture, uint32_t position,
   rlni_cl_handle kind;
   void *handle = rlni_cl_argument_handle(argument, &kind);
   if (argument->kind == RLNI_CL_UNSET || argument->kind == RLNI_CL_SVM) {
-    rlni_refuse(capture, "argument %u of %s %s", position, kernel,
+    rlni_refuse(capture, RLN_REASON_UNSUPPORTED, "argument %u of %s %s", position, kernel,
                 argument->kind == RLNI_CL_SVM
                     ? "is shared virtual memory, which a graph cannot keep alive"
                     : "was set where the OpenCL layer could not see it");
   } else if (argument->kind == RLNI_CL_NO_VALUE) {
-    rlni_watch_scalar(capture, position, RLNI_TRACE_SHARED, argument->size);
+    rlni_watch_scalar(&capture->watch, position, RLNI_TRACE_SHARED, argument->size);
   } else if (kind == RLNI_CL_MEMORY) {
     trace_memory(capture, position, handle);
   } else {
-    rlni_trace_add_bytes(&capture->graph->trace, position, rlni_cl_argument_value(argument),
-                         argument->size, &(rlni_ranges){0});
+    rlni_trace_add_bytes(&capture->graph->footprint.trace, position,
+                         rlni_cl_argument_value(argument), argument->size, &(rlni_ranges){0});
   }
 }
 
@@ -61,22 +63,25 @@ static void launched(rlni_capture *capture, cl_command_queue queue,
   char name[MAX_NAME] = "a kernel";
   cl_program program = NULL;
   cl_kernel kernel = command->launch.kernel;
-  if (!capture->refused && (CL_ASK(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME, &name) ||
-                            CL_ASK(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM, &program))) {
+  if (!rlni_is_refused(capture) &&
+      (CL_ASK(clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME, &name) ||
+       CL_ASK(clGetKernelInfo, kernel, CL_KERNEL_PROGRAM, &program))) {
     rlni_refuse_for_error(capture);
   }
   rlni_capture_admit(capture, device_for(capture), queue, name, program);
   const rlni_cl_kernel_state *state = rlni_cl_loaded_layer->kernel_state(kernel);
   if (!state) {
-    rlni_refuse(capture, "%s was created where the OpenCL layer could not see it", name);
+    rlni_refuse(capture, RLN_REASON_UNSUPPORTED,
+                "%s was created where the OpenCL layer could not see it", name);
   } else if (state->unseen) {
-    rlni_refuse(capture, "%s was set up with %s, which cannot be recorded", name, state->unseen);
+    rlni_refuse(capture, RLN_REASON_UNSUPPORTED, "%s was set up with %s, which cannot be recorded",
+                name, state->unseen);
   }
   const cl_uint dimensions = command->launch.dimensions;
   trace_sizes(capture, RLNI_TRACE_GRID, command->launch.global, dimensions, 1);
   trace_sizes(capture, RLNI_TRACE_BLOCK, command->launch.local, dimensions, 1);
   trace_sizes(capture, RLNI_TRACE_GRID, command->launch.offset, dimensions, 0);
-  for (cl_uint i = 0; state && i < state->count && !capture->refused; i++) {
+  for (cl_uint i = 0; state && i < state->count && !rlni_is_refused(capture); i++) {
     trace_argument(capture, i + 1, &state->arguments[i], name);
   }
   rlni_cl_record(capture, queue, command, state, name);
@@ -85,7 +90,7 @@ static void launched(rlni_capture *capture, cl_command_queue queue,
 static void trace_numbers(rlni_capture *capture, uint32_t position, const size_t *numbers,
                           size_t count) {
   for (size_t i = 0; i < count; i++) {
-    rlni_watch_scalar(capture, position, RLNI_TRACE_INT, numbers[i]);
+    rlni_watch_scalar(&capture->watch, position, RLNI_TRACE_INT, numbers[i]);
   }
 }
 
@@ -96,7 +101,7 @@ static void transferred(rlni_capture *capture, cl_command_queue queue,
   rlni_capture_admit(capture, device_for(capture), queue, fills ? "fill" : "copy", NULL);
   if (fills) {
     trace_memory(capture, 1, command->fill.to);
-    rlni_trace_add_bytes(&capture->graph->trace, 2, command->fill.pattern,
+    rlni_trace_add_bytes(&capture->graph->footprint.trace, 2, command->fill.pattern,
                          command->fill.pattern_size, &(rlni_ranges){0});
     trace_numbers(capture, 3, &command->fill.pattern_size, 1);
     trace_numbers(capture, 4, &command->fill.offset, 1);
@@ -132,12 +137,13 @@ static void enqueued(cl_command_queue queue, const rlni_cl_command *command) {
 static void waited(cl_command_queue queue, cl_uint count, const cl_event *events) {
   rlni_capture *capture = rlni_recording();
   if (!rlni_cl_is_captured(capture)) return;
-  for (cl_uint i = 0; i < count && !capture->refused; i++) {
+  for (cl_uint i = 0; i < count && !rlni_is_refused(capture); i++) {
     cl_command_queue source = NULL;
     if (CL_ASK(clGetEventInfo, events[i], CL_EVENT_COMMAND_QUEUE, &source) != RLN_OK) {
       rlni_refuse_for_error(capture);
     } else if (!source || source != (queue ? queue : capture->stream)) {
-      rlni_refuse(capture, "the function waits for %s, and a replay would not",
+      rlni_refuse(capture, RLN_REASON_OUTSIDE_CAPTURE,
+                  "the function waits for %s, and a replay would not",
                   source ? "an event of another queue" : "a user event");
     }
   }
@@ -147,12 +153,12 @@ static void created(cl_mem memory, const char *call, bool from_host) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return;
   if (from_host) {
-    rlni_refuse(capture,
+    rlni_refuse(capture, RLN_REASON_HOST_CODE,
                 "the function makes a buffer from host data (%s), which a replay would not read "
                 "again",
                 call);
   }
-  rlni_watch_new(capture, span_of(memory), RLNI_NEW_COUNTED);
+  rlni_watch_new(&capture->watch, span_of(memory), RLNI_NEW_COUNTED);
 }
 
 static bool unrecordable(cl_command_queue queue, const char *call, const char *effect) {
@@ -161,11 +167,11 @@ static bool unrecordable(cl_command_queue queue, const char *call, const char *e
     if (queue) rlni_cl_intrude(queue);
     return true;
   }
-  rlni_refuse(capture,
+  rlni_refuse(capture, RLN_REASON_UNSUPPORTED,
               "the function %s (%s), which cannot be replayed: move that out of it, or into a "
               "graph break",
               effect, call);
-  capture->broken |= !runs();
+  if (!runs()) capture->verdict.state = RLNI_FAILED;
   return runs();
 }
 

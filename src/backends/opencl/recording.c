@@ -5,7 +5,7 @@
 
 #include "backends/opencl/loaders.h"
 #include "backends/opencl/observer.h"
-#include "graph/watch.h"
+#include "graph/capture.h"
 
 /* Eager code frees its temporaries as it goes, and a graph cannot. A function that would fill the
  * device that way is refused while there is still room for it to finish. */
@@ -37,7 +37,7 @@ static rln_status check_layer(size_t *out_loaders) {
   return rlni_fail(RLN_UNAVAILABLE, "the OpenCL layer has lost track: %s", layer->blindness());
 }
 
-rln_status rlni_opencl_prepare(void) {
+rln_status rlni_cl_prepare_watch(void) {
   size_t loaders;
   return check_layer(&loaders);
 }
@@ -98,11 +98,11 @@ rln_status rlni_cl_capture_end(rln_stream stream, void *pointer, bool keep, rlni
 
 static rln_status keep(rlni_capture *capture, recording *self, void *handle, rlni_cl_handle kind) {
   const rlni_span span = {(uintptr_t)handle, (uintptr_t)handle + 1};
-  if (rlni_watch_classify(capture, span) == RLNI_MEMORY_ARGUMENT) return RLN_OK;
+  if (rlni_watch_classify(&capture->watch, span) == RLNI_MEMORY_ARGUMENT) return RLN_OK;
   cl_ulong flags = 0;
   if (kind == RLNI_CL_MEMORY) RLNI_TRY(CL_ASK(clGetMemObjectInfo, handle, CL_MEM_FLAGS, &flags));
   if (flags & RLNI_CL_MEM_USE_HOST_PTR) {
-    rlni_refuse(capture,
+    rlni_refuse(capture, RLN_REASON_UNSUPPORTED,
                 "the function uses a buffer over host memory (CL_MEM_USE_HOST_PTR), which a graph "
                 "cannot keep alive");
   }
@@ -115,10 +115,11 @@ static rln_status add(rlni_capture *capture, recording *self, rln_stream stream,
   rlni_cl_place place = self->place;
   if (stream != capture->stream) RLNI_TRY(rlni_cl_place_of(stream, &place));
   if (place.context != self->place.context || place.device != self->place.device) {
-    rlni_refuse(capture, "the function forks to a queue of another context or device");
+    rlni_refuse(capture, RLN_REASON_OUTSIDE_CAPTURE,
+                "the function forks to a queue of another context or device");
   }
-  if (capture->graph->bytes > self->byte_limit) {
-    rlni_refuse(capture,
+  if (capture->graph->footprint.bytes > self->byte_limit) {
+    rlni_refuse(capture, RLN_REASON_LIMIT_EXCEEDED,
                 "a graph would keep more than %" PRIu64
                 " bytes of temporaries, a quarter of the device's memory: do less in one call",
                 self->byte_limit);
@@ -140,12 +141,13 @@ static rln_status add(rlni_capture *capture, recording *self, rln_stream stream,
 
 void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_command *command,
                     const rlni_cl_kernel_state *state, const char *kernel_name) {
-  if (!rlni_cl_is_captured(capture) || !capture->piece_open) return;
+  if (!rlni_cl_is_captured(capture) || !capture->segment_open) return;
   recording *self = capture->recording;
-  if (!capture->refused && add(capture, self, stream, command, state, kernel_name) != RLN_OK) {
+  if (!rlni_is_refused(capture) &&
+      add(capture, self, stream, command, state, kernel_name) != RLN_OK) {
     rlni_refuse_for_error(capture);
   }
-  if (capture->refused) rlni_cl_commands_clear(&self->commands);
+  if (rlni_is_refused(capture)) rlni_cl_commands_clear(&self->commands);
 }
 
 rln_status rlni_cl_launch(void *exec, rln_stream stream) {

@@ -11,8 +11,8 @@ rln_status rlni_cl_launch(void *exec, rln_stream stream);
 void rlni_cl_destroy(void *exec);
 
 /* Whether the layer sees every OpenCL call of the process from now on; if not, the error says what
- * to do. The driver is open. For a front end, before a run that it watches. */
-RLNI_SHARED rln_status rlni_opencl_prepare(void);
+ * to do. */
+rln_status rlni_cl_prepare_watch(void);
 
 /* Adds an admitted command to the recording of `capture`, if it is making one, or refuses it. */
 void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_command *command,

@@ -3,7 +3,7 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
 #include "base/object.h"
-#include "ffi/tensor.h"
+#include "base/tensor.h"
 #include "harness.h"
 #include "tvm/libraries.h"
 
@@ -38,8 +38,10 @@ TEST(dlpacks_codes_are_ours) {
   EXPECT(RLN_DEVICE_CPU, kDLCPU);
   EXPECT(RLN_DEVICE_CUDA, kDLCUDA);
   EXPECT(RLN_DEVICE_OPENCL, kDLOpenCL);
-  EXPECT(RLNI_DEVICE_CUDA_HOST, kDLCUDAHost);
-  EXPECT(RLNI_DEVICE_ROCM_HOST, kDLROCMHost);
+  CHECK(rlni_device_traits[kDLCUDAHost] & RLNI_DEVICE_IS_PINNED);
+  CHECK(rlni_device_traits[kDLROCMHost] & RLNI_DEVICE_IS_PINNED);
+  CHECK(rlni_device_traits[kDLROCM] & rlni_device_traits[kDLCUDAManaged] &
+        RLNI_DEVICE_HAS_DLPACK_STREAMS);
   EXPECT(RLN_DTYPE_INT, kDLInt);
   EXPECT(RLN_DTYPE_UINT, kDLUInt);
   EXPECT(RLN_DTYPE_FLOAT, kDLFloat);

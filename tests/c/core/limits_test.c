@@ -17,10 +17,10 @@ TEST(a_malformed_call_is_refused_before_the_body_runs) {
        RLN_LIMIT_EXCEEDED,
        "a key of 65537 words is over the limit of 65536"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-    rln_outcome outcome = {sizeof outcome, 9, NULL, "stale"};
+    rln_outcome outcome = {sizeof outcome, 9, NULL, "stale", RLN_REASON_SEALED};
     FAILS(rln_cache_run(cache, &cases[i].call, increment, &x, &outcome), cases[i].status,
           cases[i].text);
-    CHECK(!outcome.how && !outcome.notice);
+    CHECK(!outcome.how && !outcome.notice && !outcome.reason);
     FAILS(rln_cache_precapture(cache, &cases[i].call, increment, &x, NULL), cases[i].status,
           cases[i].text);
   }

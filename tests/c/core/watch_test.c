@@ -1,10 +1,9 @@
 /* Noticing host code, as the front ends that know a call's buffers ask for it. */
-#include "graph/watch.h"
-
 #include <unistd.h>
 
-#include "cache/frontend.h"
+#include "cache/request.h"
 #include "fixture.h"
+#include "graph/launch.h"
 
 typedef struct {
   int64_t x, amount;
@@ -14,14 +13,15 @@ typedef struct {
 static rlni_span span_of(const int64_t *value) { return (rlni_span){WORD(value), WORD(value + 1)}; }
 
 static rln_status name_argument(void *context, rlni_capture *capture) {
-  rlni_watch_argument(capture, span_of(&((scene *)context)->x), true, "x");
+  rlni_watch_argument(&capture->watch, span_of(&((scene *)context)->x), true, "argument 'x'");
   return RLN_OK;
 }
 
 static uint32_t run_watched(rln_cache *cache, rln_body body, scene *self) {
-  static const rlni_frontend watching = {.watch = true, .prepare = name_argument};
+  static const rlni_hooks watching = {.watches = true, .prepare = name_argument};
   rln_outcome outcome = {.struct_size = sizeof outcome};
-  OK(rlni_cache_call(cache, KEY(1), 0, &watching, body, self, &outcome));
+  OK(rlni_cache_serve(
+      &(rlni_request){cache, KEY(1), 0, &watching, body, self, .outcome = &outcome}));
   OK(rln_stream_synchronize(CPU, rln_stream_current(CPU)));
   return outcome.how;
 }
@@ -34,10 +34,10 @@ static rln_status launch_on(rln_stream stream, int64_t *value, int64_t scalar) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return rlni_host_submit(RLNI_RUN, stream, &launch, &launch);
   const unsigned action = rlni_capture_admit(capture, CPU, stream, "add_one", NULL);
-  rlni_watch_use(capture, 1, span_of(value), true, NULL);
-  rlni_watch_scalar(capture, 2, RLNI_TRACE_INT, (uint64_t)scalar);
+  rlni_watch_use(&capture->watch, 1, span_of(value), true, NULL);
+  rlni_watch_scalar(&capture->watch, 2, RLNI_TRACE_INT, (uint64_t)scalar);
   OK(rlni_host_submit(action, stream, &launch, &launch));
-  rlni_watch_written(capture, span_of(value), stream != NULL);
+  rlni_watch_written(&capture->watch, span_of(value), stream != NULL);
   return RLN_OK;
 }
 
@@ -108,7 +108,7 @@ static rln_status use_a_temporary(void *context, rln_stream stream) {
   rln_object *owner;
   OK(rln_alloc(CPU, sizeof(int64_t), &data, &owner));
   if (self->host_writes) *(int64_t *)data = 7;
-  if (self->amount) rlni_watch_use(rlni_thread.capture, 1, span_of(data), true, owner);
+  if (self->amount) rlni_watch_use(&rlni_thread.capture->watch, 1, span_of(data), true, owner);
   OK(launch_on(stream, data, 0));
   rln_object_release(owner);
   return RLN_OK;

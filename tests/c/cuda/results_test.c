@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "fixture.h"
-#include "graph/capture.h"
+#include "graph/launch.h"
 
 TEST(another_buffer_or_scalar_in_the_key_gives_its_own_result) {
   use_device(0);
@@ -165,7 +165,7 @@ TEST(a_copy_by_rows_skips_the_gaps_whatever_its_pitch) {
   OK(cuMemcpyHtoD(from, "abcdefghi", 9));
   for (size_t pitch = 0; pitch <= 2; pitch += 2) {
     OK(cuMemsetD8(to, '.', 9));
-    const rlni_copy rows = {(void *)to, (void *)from, 2, 3, 3, pitch};
+    const rlni_copy rows = {(void *)to, (void *)from, 2, 3, 3, .from_pitch = pitch};
     OK(rlni_submit_copy(RLNI_RUN, CUDA0, NULL, &rows));
     OK(cuMemcpyDtoH(bytes, to, 9));
     CONTAINS(bytes, pitch ? "ab.cd.ef." : "ab.ab.ab.");

@@ -1,6 +1,6 @@
 /* A cache without memory: each call fails with no effect, or has exactly one. */
-#include "cache/frontend.h"
-#include "graph/watch.h"
+#include "cache/request.h"
+#include "graph/capture.h"
 #include "turns.h"
 
 enum { ON_WORKER = 1, WATCHED = 2, BREAKS = 4, FORKS = 8, NESTS = 16, STRICT = 32 };
@@ -72,16 +72,16 @@ static rln_status body(void *context, rln_stream stream) {
 
 static rln_status name_argument(void *context, rlni_capture *capture) {
   const int64_t *value = &((scene *)context)->value;
-  rlni_watch_argument(capture, (rlni_span){WORD(value), WORD(value + 1)}, true, "value");
+  rlni_watch_argument(&capture->watch, (rlni_span){WORD(value), WORD(value + 1)}, true, "value");
   return RLN_OK;
 }
 
 static uint32_t call(scene *self, uint64_t key, unsigned flags) {
-  const rlni_frontend frontend = {.watch = self->variant & WATCHED, .prepare = name_argument};
+  const rlni_hooks hooks = {.watches = self->variant & WATCHED, .prepare = name_argument};
   rln_outcome outcome = {.struct_size = sizeof outcome};
   const int64_t before = self->value;
-  const rln_status status =
-      rlni_cache_call(self->cache, KEY(key), flags, &frontend, body, self, &outcome);
+  const rln_status status = rlni_cache_serve(
+      &(rlni_request){self->cache, KEY(key), flags, &hooks, body, self, .outcome = &outcome});
   CHECK(rln_stream_current(CPU) == self->stream);
   OK(rln_stream_synchronize(CPU, self->stream));
   if ((self->variant & STRICT) && status == RLN_NOT_REPLAYED) {

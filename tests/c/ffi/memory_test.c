@@ -1,7 +1,7 @@
 /* Each allocation fails in turn: the outcome is an error or a right result, and nothing leaks. */
 #include "base/compiler.h"
-#include "ffi/tensor.h"
 #include "fixture.h"
+#include "graph/transfer.h"
 #include "heap.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "ffi/dtype.h"
-#include "ffi/tensor.h"
+#include "base/dtype.h"
 #include "fixture.h"
+#include "graph/transfer.h"
 
 enum { RANK = 4, ELEMENTS = 1 << 14 };
 static const rln_dtype INT16 = {RLN_DTYPE_INT, 16, 1};

@@ -12,12 +12,15 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import PooledBuffer
 
-from ... import _core, _native
+from ... import _core
+from ..._reasons import Reason, Refusal
 from ...opencl import device_of
-from ..protocol import Adapter, Memory, Run
+from ..protocol import Adapter, Layout, Memory, Run
 from .watcher import Watcher
 
 _devices: dict[int, _core.Device] = {}
+# A buffer belongs to a context, and not to one device, so any will do in its layout.
+_ANY_DEVICE = _core.device("opencl", 0)
 
 # Dropping a transfer's event waits for the transfer, so such events are kept here until it ends.
 _transfers: list[Any] = []
@@ -90,6 +93,20 @@ def _queue_for(value: Any) -> Any:
     return queue
 
 
+@functools.cache
+def _dtype_name(dtype: Any) -> str | None:
+    """The core's name for it. Structs, such as OpenCL's vector types, have none."""
+    is_plain = dtype.isbuiltin == 1 and dtype.kind in "biufc" and dtype.char not in "gG"
+    return dtype.name if is_plain else None
+
+
+def _element_strides(array: Any) -> list[int] | None:
+    """The strides in elements, unless the array is one that the core cannot describe."""
+    size = array.dtype.itemsize
+    strides = [stride // size for stride in array.strides if not stride % size]
+    return strides if len(strides) == len(array.shape) and _dtype_name(array.dtype) else None
+
+
 class OpenCL(Adapter):
     launches_work = True
     has_own_keys = True
@@ -98,36 +115,46 @@ class OpenCL(Adapter):
     def owns(self, cls: type) -> bool:
         return issubclass(cls, (Array, cl.Buffer, PooledBuffer, cl.CommandQueue))
 
-    def key(self, value: Any) -> tuple[object, ...]:
+    def describe(self, value: Any) -> tuple[Layout | None, object]:
+        if isinstance(value, cl.CommandQueue):
+            return None, value.int_ptr
         if not isinstance(value, Array):
-            return value.int_ptr, getattr(value, "size", None)
-        buffer, queue, dtype = value.base_data, value.queue, value.dtype
+            return (_ANY_DEVICE, value.int_ptr, 0, (value.size,), (1,), "uint8"), None
+        buffer, dtype = value.base_data, value.dtype
         if buffer is not None and not isinstance(buffer, cl.MemoryObjectHolder):
             raise TypeError("it is in shared virtual memory, which a graph cannot keep alive")
-        return (
-            None if buffer is None else buffer.int_ptr,
-            None if queue is None else queue.int_ptr,
-            value.offset,
-            value.shape,
-            value.strides,
-            dtype.num if dtype.isbuiltin == 1 else repr(dtype),
-        )
+        handle = 0 if buffer is None else buffer.int_ptr
+        queue = None if value.queue is None else value.queue.int_ptr
+        strides, name = _element_strides(value), _dtype_name(dtype)
+        if strides is not None and name:
+            return (_ANY_DEVICE, handle, value.offset, value.shape, strides, name), queue
+        start, size = _extent(value)
+        details = queue, value.offset, value.shape, value.strides, repr(dtype)
+        return (_ANY_DEVICE, handle, start, (size,), (1,), "uint8"), details
 
     def enter(
         self, device: _core.Device | None, values: list[Any]
-    ) -> tuple[_core.Device, int, object] | str | None:
+    ) -> tuple[_core.Device, int, object] | Refusal | None:
         arrays = [value for value in values if isinstance(value, Array)]
         named = [value for value in values if isinstance(value, cl.CommandQueue)]
         named += [array.queue for array in arrays if array.queue is not None]
         queue = named[0] if named else _current_queue_in(values[0].context, None)
         if queue is None:
-            return "no argument has a queue: pass one, or make it current with relaunch.use_stream"
+            return Refusal(
+                Reason.OUTSIDE_CAPTURE,
+                "no argument has a queue: pass one, or make it current with relaunch.use_stream",
+            )
         context, cl_device = queue.context, queue.device.int_ptr
         found = _device_of(queue, cl_device)
         if device is not None and device != found:
-            return f"the call is on {device}, and its PyOpenCL arguments are on {found}"
+            return Refusal(
+                Reason.OUTSIDE_CAPTURE,
+                f"the call is on {device}, and its PyOpenCL arguments are on {found}",
+            )
         if any(array.context != context for array in arrays):
-            return "the arguments are of more than one OpenCL context"
+            return Refusal(
+                Reason.OUTSIDE_CAPTURE, "the arguments are of more than one OpenCL context"
+            )
         # An array's events may be of other queues, and its operations would wait for them.
         if pending := [array.events for array in arrays if array.events]:
             _merge_events(pending, cl.enqueue_barrier, queue)
@@ -139,9 +166,9 @@ class OpenCL(Adapter):
         if run.capture.device.type == "opencl" and not run.capture.recording:
             # Otherwise the warm-up would miss the launches that go through a second loader.
             try:
-                _native.check(_native.library().rlni_opencl_prepare())
+                run.capture.prepare_device()
             except _core.Error as error:
-                run.capture.refuse(str(error))
+                run.capture.refuse(Reason.UNAVAILABLE, str(error))
 
     @contextlib.contextmanager
     def watch(self, run: Run) -> Iterator[None]:
@@ -197,6 +224,21 @@ class OpenCL(Adapter):
         if isinstance(to, Array):
             to.add_event(event)
 
+    def can_adopt(self, like: Any) -> bool:
+        if isinstance(like, Array):
+            return type(like) is Array and _element_strides(like) is not None
+        return True
+
+    def adopt(self, tensor: _core.Tensor, like: Any) -> Any:
+        buffer = cl.Buffer.from_int_ptr(tensor.data_ptr())
+        if not isinstance(like, Array):
+            return buffer if buffer.size == tensor.nbytes else buffer[: tensor.nbytes]
+        place = like.context if like.queue is None else like.queue
+        return Array(place, tensor.shape, like.dtype, allocator=like.allocator, data=buffer)
+
+    def after_copies(self, device: _core.Device, values: list[Any]) -> None:
+        _mark_replay(device, [], values)
+
     def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
         if not isinstance(view, Array):
             return _buffer_of if view is _buffer_of(base) else None
@@ -217,4 +259,4 @@ class OpenCL(Adapter):
         )
 
 
-FRAMEWORK = OpenCL()
+ADAPTER = OpenCL()

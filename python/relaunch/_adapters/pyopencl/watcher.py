@@ -16,6 +16,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import MemoryPool, PooledBuffer
 
+from ..._reasons import Reason
 from ..lookup import memory_of
 from ..protocol import ARGUMENT, Capture
 
@@ -37,8 +38,9 @@ class Watcher:
         device = self._capture.device
         if device.type != "opencl":
             self._capture.refuse(
+                Reason.OUTSIDE_CAPTURE,
                 f"the function uses PyOpenCL, and the call is on {device}: pass an array or its "
-                "queue as an argument, or return one from key="
+                "queue as an argument, or return one from key=",
             )
         return not self._capture.refused
 
@@ -63,8 +65,9 @@ class Watcher:
                 self.buffer(value)
             elif not isinstance(value, (Array, int, float)) and self._is_host_argument(value):
                 self._capture.refuse(
+                    Reason.HOST_CODE,
                     "a kernel takes the contents of a host array by value, and only the array's "
-                    "address is in the key: pass a scalar, or a device array"
+                    "address is in the key: pass a scalar, or a device array",
                 )
 
     def _is_host_argument(self, value: object) -> bool:
@@ -91,8 +94,9 @@ class Watcher:
 
     def released(self) -> None:
         self._capture.refuse(
+            Reason.UNSUPPORTED,
             "the function gives a buffer back to its pool (PooledBuffer.release), and a replay "
-            "would write to it: drop the reference instead"
+            "would write to it: drop the reference instead",
         )
 
     @contextlib.contextmanager

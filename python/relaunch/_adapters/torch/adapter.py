@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ... import _core
+from ..._reasons import Reason, Refusal
 from ..protocol import Adapter, Memory, Notes, Run
 from .pool import DevicePool, Pool
 from .recorder import SUPPORTED, Recorder
@@ -110,6 +111,7 @@ def _hand_over(storages: list[Any], stream: Any) -> None:
 
 class Torch(Adapter):
     launches_work = True
+    has_strided_copy = True
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, torch.Tensor)
@@ -124,7 +126,7 @@ class Torch(Adapter):
 
     def enter(
         self, device: _core.Device | None, values: list[Any]
-    ) -> tuple[_core.Device, int, object] | str | None:
+    ) -> tuple[_core.Device, int, object] | Refusal | None:
         # For speed, torch_mode.c gives the same answer where there is no autocast or autograd.
         if device is None:
             return None
@@ -178,10 +180,14 @@ class Torch(Adapter):
         if not capture.recording:
             return
         if not SUPPORTED:
-            return capture.refuse("capturing PyTorch's operations needs PyTorch 2.9 or later", True)
+            return capture.refuse(
+                Reason.UNAVAILABLE,
+                "capturing PyTorch's operations needs PyTorch 2.9 or later",
+                permanent=True,
+            )
         pool = _pool(run)
         if pool.order is not None:
-            capture.join_lane(pool.order)
+            capture.join_order(pool.order)
         notes.recorder = Recorder(capture, pool, _generators(run))
         capture.record_with(notes.recorder)
 
@@ -203,7 +209,7 @@ class Torch(Adapter):
         if recorder:
             recorder.function_has_returned = True
         if torch.is_grad_enabled() and any(tensor.grad_fn for tensor in returned):
-            capture.refuse(NEEDS_AUTOGRAD)
+            capture.refuse(*NEEDS_AUTOGRAD)
         survivors = watcher.survivors()
         if capture.running and notes.caller_stream is not None:
             _hand_over(survivors, notes.caller_stream)
@@ -260,4 +266,4 @@ class Torch(Adapter):
         return lambda tensor: tensor.as_strided(shape, strides, tensor.storage_offset() + offset)
 
 
-FRAMEWORK = Torch()
+ADAPTER = Torch()

@@ -50,5 +50,5 @@ class Pool:
 
     def _on(self, device: _core.Device) -> DevicePool:
         return self._devices.get(device) or self._devices.setdefault(
-            device, DevicePool(_core.Lane(device))
+            device, DevicePool(_core.ReplayOrder(device))
         )

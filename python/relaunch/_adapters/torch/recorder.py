@@ -76,7 +76,8 @@ class _FrameworkLaunch:
 
 def _blocks(pool: AllocatorPool) -> list[tuple[int, int]]:
     """The address and size of each block of memory that the allocator has taken for `pool`."""
-    found = torch.cuda.memory_snapshot(pool.handle)
+    # If it is given a pool, PyTorch 2.11 drops references to the handle's ints, and later crashes.
+    found = torch.cuda.memory_snapshot()
     return [(s["address"], s["total_size"]) for s in found if s["segment_pool_id"] == pool.handle]
 
 
@@ -184,8 +185,8 @@ class Recorder:
                 blocks = _blocks(pool)
                 before, pool.bytes = pool.bytes, sum(size for _, size in blocks)
                 if self._device_pool.order is not None:
-                    self._device_pool.order.bytes = sum(
-                        each.bytes for each in list(self._device_pool.allocator_pools)
+                    self._device_pool.order.set_bytes(
+                        sum(each.bytes for each in list(self._device_pool.allocator_pools))
                     )
             if not keep:
                 graph.reset()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..._reasons import Reason, Refusal, users_line
 from ..protocol import OUTSIDE, Capture
 from .profile_hook import called_from, reporting_calls
 
@@ -40,8 +41,7 @@ _COMPILERS = _names(
     "torch._dynamo.convert_frame torch._inductor.runtime.benchmarking triton.testing"
 )
 
-_MOVE_IT = "move that out of the function, or into a graph break with relaunch.eager"
-NEEDS_AUTOGRAD = "the call needs autograd, which is not replayed: use torch.no_grad() for inference"
+NEEDS_AUTOGRAD = Refusal(Reason.NEEDS_AUTOGRAD, "the call needs autograd, which is not replayed")
 
 
 # For each storage that a function writes, though it is no argument: the first and last addresses.
@@ -97,6 +97,7 @@ class Watcher:
         self._constants: dict[int, Any] = {}  # These host storages were computed from literals.
         self._made: list[weakref.ref[Any]] = []
         self._host_read: str | None = None
+        self._host_read_place: str | None = None
         self.asks_if_capturing = False
         self.compiled = False
         self.uses_device = False
@@ -110,7 +111,7 @@ class Watcher:
             yield
         # Code that asks may well leave the read out of a capture, so the recording decides.
         if self._host_read and not self.asks_if_capturing:
-            self._capture.refuse(self._host_read)
+            self._capture.refuse(Reason.HOST_WAIT, self._host_read, place=self._host_read_place)
 
     def survivors(self) -> list[Any]:
         """The storages on the device that the run made, and that are still alive."""
@@ -122,19 +123,19 @@ class Watcher:
         self.compiled |= found
         return found
 
-    def _refuse(self, reason: str) -> None:
+    def _refuse(self, reason: Reason, text: str) -> None:
         if self._is_setting_up():
             return
-        self._capture.refuse(reason)
+        self._capture.refuse(reason, text)
         if not self._capture.running:
-            raise NotCapturableError(reason)
+            raise NotCapturableError(text)
 
     def _on_host_read(self, what: str) -> None:
-        reason = f"the function {what}, and what the host does next cannot be replayed: {_MOVE_IT}"
+        text = f"the function {what}, and what the host does next cannot be replayed"
         if self._capture.recording:
-            self._refuse(reason)
+            self._refuse(Reason.HOST_WAIT, text)
         if not self._host_read and not self._is_setting_up():
-            self._host_read = reason
+            self._host_read, self._host_read_place = text, users_line()
 
     def _is_constant(self, tensor: Any) -> bool:
         return tensor.untyped_storage().data_ptr() in self._constants or not tensor.numel()
@@ -151,8 +152,9 @@ class Watcher:
             self.asks_if_capturing = True
         elif name in _GENERATOR_CALLS and isinstance(receiver, torch.Generator):
             self._refuse(
+                Reason.UNSUPPORTED,
                 f"the function reads or sets a generator's state on the host (Generator.{name}), "
-                f"so each replay would draw the same numbers: {_MOVE_IT}"
+                "so each replay would draw the same numbers",
             )
         elif name in _WAITS and isinstance(receiver, _WAITABLE):
             self._on_host_read(f"waits for the device ({name.rpartition('_')[2]})")
@@ -161,7 +163,7 @@ class Watcher:
                 self._keep(receiver)
             reads = name == "tolist" or (name == "numpy" and self._device)
             if reads and receiver.is_cpu and not self._is_constant(receiver):
-                self._refuse(f"the function reads a CPU tensor ({name}): {_MOVE_IT}")
+                self._refuse(Reason.HOST_CODE, f"the function reads a CPU tensor ({name})")
 
     def dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         capture = self._capture
@@ -175,10 +177,13 @@ class Watcher:
         name = getattr(operator, "_opname", None) or operator.__name__
         odd = next((t.layout for t in inputs if t.layout != torch.strided or t.is_nested), None)
         if odd is not None:
-            self._refuse(f"{name} uses a sparse or nested tensor, whose memory cannot be followed")
+            self._refuse(
+                Reason.UNSUPPORTED,
+                f"{name} uses a sparse or nested tensor, whose memory cannot be followed",
+            )
             return operator(*args, **kwargs)
         if name != "detach" and torch.is_grad_enabled() and any(t.requires_grad for t in inputs):
-            self._refuse(NEEDS_AUTOGRAD)
+            self._refuse(*NEEDS_AUTOGRAD)
         if name == "lift_fresh":
             self._on_literal(args[0])
         elif name not in _METADATA and (
@@ -249,8 +254,9 @@ class Watcher:
         others = [device for device in devices if device.type != "cpu" and device != self._device]
         if others:
             return self._refuse(
+                Reason.OUTSIDE_CAPTURE,
                 f"{name} runs on {others[0]}, and the call's device is {capture.device}: a graph "
-                "holds one device's work, that of its tensor arguments or of graphed(device=)"
+                "holds one device's work, that of its tensor arguments or of graphed(device=)",
             )
         self.uses_device = True
         if name in _HOST_READS or _selects_by_mask(name, args):
@@ -261,17 +267,24 @@ class Watcher:
             self._on_host_read(f"copies between the host and {capture.device}")
         elif any(t.is_cpu and not self._is_constant(t) for t in inputs):
             self._refuse(
+                Reason.HOST_CODE,
                 f"{name} takes a CPU tensor, whose value a replay would not read again: "
-                f"keep it on {capture.device}"
+                f"keep it on {capture.device}",
             )
         if capture.recording and not self._has_recorder:
-            self._refuse(f"the function runs {name}, and its warm-up did not use PyTorch")
+            self._refuse(
+                Reason.LAUNCHES_DIFFER,
+                f"the function runs {name}, and its warm-up did not use PyTorch",
+            )
         if (
             capture.recording
             and name not in _BLANK
             and not torch.cuda.is_current_stream_capturing()
         ):
-            self._refuse(f"{name} was launched on a stream that is outside the capture")
+            self._refuse(
+                Reason.OUTSIDE_CAPTURE,
+                f"{name} was launched on a stream that is outside the capture",
+            )
         return None
 
     def _check_host_work(self, name: str, operator: Any, inputs: list[Any]) -> None:
@@ -280,7 +293,9 @@ class Watcher:
         if operator.namespace == "profiler":
             return
         if self._device is None or random or not all(map(self._is_constant, inputs)):
-            self._refuse(f"PyTorch runs {name} on the CPU, and host code is not replayed")
+            self._refuse(
+                Reason.HOST_CODE, f"PyTorch runs {name} on the CPU, and host code is not replayed"
+            )
 
     def _trace(self, name: str, values: Sequence[Any]) -> None:
         capture = self._capture

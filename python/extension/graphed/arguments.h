@@ -1,0 +1,64 @@
+/* Turns the Python values of a call into the core's typed arguments. */
+#ifndef RLNP_GRAPHED_ARGUMENTS_H
+#define RLNP_GRAPHED_ARGUMENTS_H
+
+#include "tensor/view.h"
+
+/* A tensor, or an object that is in the key by identity. Calls with equal keys have their leaves in
+ * the same order, so a replay can find its own by their indexes. */
+typedef struct {
+  PyObject *object; /* owned, since the function may empty the list that it came in */
+  int32_t position; /* of its argument in the vectorcall; -1 if that is implicit */
+  int32_t at;       /* for a tensor, the word of the call at which it begins */
+} rlnp_leaf;
+enum {
+  RLNP_LEAF_IDENTITY = -1,
+  RLNP_LEAF_OTHER = -2
+}; /* `at`, for the leaves that are no tensor */
+
+enum { RLNP_INLINE_WORDS = 128, RLNP_INLINE_LEAVES = 24, RLNP_MAX_NESTING = 64 };
+
+/* It points into itself, so it must not be moved. */
+typedef struct {
+  rlni_call call;
+  rlnp_leaf *leaves;
+  size_t leaf_count, leaf_capacity;
+  int32_t position;           /* of the argument that is being added */
+  rln_device device;          /* of the first tensor that is not on the CPU; otherwise type 0 */
+  PyObject *framework;        /* borrowed: the first adapter that owns an argument, or NULL */
+  PyObject *framework_values; /* a list of the arguments that it owns */
+  PyObject *refusal;          /* (code, text[, position]) if the call must run eagerly, or NULL */
+  uint64_t inline_words[RLNP_INLINE_WORDS];
+  rlnp_leaf inline_leaves[RLNP_INLINE_LEAVES];
+} rlnp_arguments;
+
+RLNI_INLINE void rlnp_arguments_open(rlnp_arguments *self) {
+  rlni_call_begin(&self->call, self->inline_words, RLNP_INLINE_WORDS);
+  self->leaves = self->inline_leaves;
+  self->leaf_capacity = RLNP_INLINE_LEAVES;
+  self->leaf_count = 0;
+  self->device = (rln_device){0, 0};
+  self->framework = self->framework_values = self->refusal = NULL;
+}
+
+RLNI_INLINE void rlnp_arguments_close(rlnp_arguments *self) {
+  for (size_t i = 0; i < self->leaf_count; i++) Py_DECREF(self->leaves[i].object);
+  rlni_call_end(&self->call);
+  if (self->leaves != self->inline_leaves) PyMem_Free(self->leaves);
+  Py_XDECREF(self->framework_values);
+  Py_XDECREF(self->refusal);
+}
+
+/* Both give -1, with an exception, on failure. */
+
+/* Adds the arguments of a vectorcall, from the one at `first` on. */
+int rlnp_arguments_add(rlnp_arguments *self, PyObject *const *args, Py_ssize_t first,
+                       Py_ssize_t count, PyObject *keywords);
+
+/* Adds a value that the call depends on, and that is no parameter's. */
+int rlnp_arguments_add_implicit(rlnp_arguments *self, rlni_implicit role, PyObject *value);
+
+/* As rlnp_view_open, and also for the tensors that an adapter has to describe. */
+int rlnp_any_tensor_open(PyObject *object, rlnp_view *out_view);
+
+#endif

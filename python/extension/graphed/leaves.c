@@ -1,0 +1,22 @@
+#include "graphed/leaves.h"
+
+PyObject *rlnp_given_leaves(const rlnp_arguments *arguments) {
+  PyObject *leaves = PyList_New((Py_ssize_t)arguments->leaf_count);
+  for (size_t i = 0; leaves && i < arguments->leaf_count; i++) {
+    PyList_SET_ITEM(leaves, i, Py_NewRef(arguments->leaves[i].object));
+  }
+  return leaves;
+}
+
+static void drop_when_reached(void *args) { rlnp_drop(*(PyObject **)args); }
+
+rln_status rlnp_hold_leaves(const rlnp_arguments *arguments, rln_stream stream) {
+  PyObject *leaves = rlnp_given_leaves(arguments);
+  if (leaves && rln_launch_host(stream, drop_when_reached, (const void *)&leaves,
+                                sizeof(PyObject *)) == RLN_OK) {
+    return RLN_OK;
+  }
+  PyErr_Clear();
+  Py_XDECREF(leaves);
+  return rln_stream_synchronize(RLNI_CPU, stream);
+}

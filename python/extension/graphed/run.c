@@ -1,0 +1,165 @@
+#include "graphed/run.h"
+
+#include "graphed/copies.h"
+#include "graphed/leaves.h"
+#include "runtime/device.h"
+
+/* The arguments as a tuple and a dict, in a tuple. */
+static PyObject *unpacked_arguments(const rlnp_call *call) {
+  PyObject *args = rlnp_tuple_of(call->args, call->count), *kwargs = args ? PyDict_New() : NULL;
+  for (Py_ssize_t i = 0; kwargs && i < rlnp_keyword_count(call); i++) {
+    PyObject *keyword = PyTuple_GET_ITEM(call->keywords, i);
+    if (PyDict_SetItem(kwargs, keyword, call->args[call->count + i]) < 0) Py_CLEAR(kwargs);
+  }
+  return Py_BuildValue("NN", args, kwargs);
+}
+
+/* For each leaf: its object, the position of its argument, and whether it is keyed by identity. */
+static PyObject *described_leaves(rlnp_call *call) {
+  PyObject *leaves = rlnp_call_leaves(call);
+  for (size_t i = 0; leaves && i < call->arguments.leaf_count; i++) {
+    const rlnp_leaf *leaf = &call->arguments.leaves[i];
+    PyObject *item = Py_BuildValue("Oii", PyList_GET_ITEM(leaves, i), leaf->position,
+                                   leaf->at == RLNP_LEAF_IDENTITY);
+    if (!item || PyList_SetItem(leaves, (Py_ssize_t)i, item) < 0) Py_CLEAR(leaves);
+  }
+  return leaves;
+}
+
+void rlnp_close_capture(rlnp_call *call) {
+  if (call->capture) call->capture->capture = NULL;
+  Py_CLEAR(call->capture);
+  Py_CLEAR(call->observer);
+}
+
+static PyObject *new_observer(rlnp_call *call, rlni_capture *capture, PyObject *notes) {
+  PyObject *leaves = rlnp_use_buffers(call) < 0 ? NULL : described_leaves(call);
+  PyObject *arguments = leaves ? unpacked_arguments(call) : NULL, *observer = NULL;
+  if (arguments) {
+    PyObject *last_notes = rlnp_owned(rlni_core.capture_info(capture).last_notes);
+    call->capture->lent = true;
+    observer = PyObject_CallFunctionObjArgs(
+        call->callee->wrapped, call->capture, rlnp_or_none(call->framework),
+        rlnp_or_none(call->arguments.framework_values), arguments, leaves, rlnp_or_none(last_notes),
+        notes, NULL);
+    call->capture->lent = false;
+  }
+  Py_XDECREF(arguments);
+  Py_XDECREF(leaves);
+  return observer;
+}
+
+static rln_status prepare(void *context, rlni_capture *capture) {
+  rlnp_call *call = context;
+  rlnp_close_capture(call);
+  PyObject *notes = PyDict_New();
+  rln_object *held = notes ? rlnp_own(notes) : NULL;
+  if (held) rlni_core.capture_set_notes(capture, held);
+  if (held && (call->capture = rlnp_capture_new(capture))) {
+    call->observer = new_observer(call, capture, notes);
+  }
+  rln_object_release(held);
+  Py_XDECREF(notes);
+  if (call->observer) return RLN_OK;
+  rlnp_close_capture(call);
+  return rlnp_fail();
+}
+
+/* The observer gives the function's value, and the plan by which a replay makes its own. */
+static rln_status run_observed(rlnp_call *call) {
+  call->capture->lent = true;
+  PyObject *pair = PyObject_CallNoArgs(call->observer);
+  call->capture->lent = false;
+  if (!pair) return rlnp_fail();
+  const rlni_capture_info run = rlni_core.capture_info(call->capture->capture);
+  PyObject *plan = PyTuple_GET_ITEM(pair, 1);
+  if (run.running || !call->value) Py_XSETREF(call->value, Py_NewRef(PyTuple_GET_ITEM(pair, 0)));
+  rln_status status = RLN_OK;
+  if (plan != Py_None && !run.recording) {
+    Py_XSETREF(call->copier, Py_NewRef(plan));
+  } else if (plan != Py_None) {
+    rln_object *result = rlnp_own(plan);
+    status = result ? rln_capture_set_result(result) : rlnp_fail();
+    rln_object_release(result);
+  }
+  Py_DECREF(pair);
+  return status;
+}
+
+static PyObject *call_through_framework(const rlnp_call *call) {
+  PyObject *arguments = unpacked_arguments(call);
+  if (!arguments) return NULL;
+  PyObject *value = PyObject_CallMethod(
+      call->framework, "call", "NOOO", rlnp_device_new(call->device), call->callee->function,
+      PyTuple_GET_ITEM(arguments, 0), PyTuple_GET_ITEM(arguments, 1));
+  Py_DECREF(arguments);
+  return value;
+}
+
+rln_status rlnp_body(void *context, rln_stream Py_UNUSED(stream)) {
+  rlnp_call *call = context;
+  if (call->capture && rlnp_capture_is_active(call->capture)) return run_observed(call);
+  if (call->capture) {
+    rlnp_close_capture(call);
+    rlnp_forget_error();
+  }
+  if (rlnp_use_buffers(call) < 0) return rlnp_fail();
+  PyObject *value = call->framework ? call_through_framework(call)
+                                    : PyObject_Vectorcall(call->callee->function, call->args,
+                                                          (size_t)call->count, call->keywords);
+  Py_XSETREF(call->value, value);
+  return value ? RLN_OK : rlnp_fail();
+}
+
+PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan) {
+  if (PyTuple_CheckExact(plan)) return Py_NewRef(PyTuple_GET_ITEM(plan, 0));
+  if (PyLong_CheckExact(plan) && !call->copied.count) {
+    return Py_NewRef(call->arguments.leaves[PyLong_AsLong(plan)].object);
+  }
+  PyObject *leaves = rlnp_call_leaves(call);
+  if (!leaves) return NULL;
+  PyObject *value =
+      PyLong_CheckExact(plan) ? PyObject_GetItem(leaves, plan) : PyObject_CallOneArg(plan, leaves);
+  Py_DECREF(leaves);
+  return value;
+}
+
+RLNI_COLD static rln_status fill_outputs(const rlnp_call *call) {
+  PyObject *done = PyObject_CallMethod(call->observer, "fill_outputs", NULL);
+  Py_XDECREF(done);
+  return done ? RLN_OK : rlnp_fail();
+}
+
+static rln_status deliver(void *context, rln_object *result, uint32_t how, rln_stream stream) {
+  rlnp_call *call = context;
+  if (RLNI_UNLIKELY(how == RLNI_RAN_PRECAPTURE)) {
+    if (!call->callee->has_tvms_form) return RLN_OK;
+    RLNI_TRY(fill_outputs(call));
+  }
+  if (RLNI_UNLIKELY(stream && rlni_is_host(call->device) && call->arguments.leaf_count)) {
+    RLNI_TRY(rlnp_hold_leaves(&call->arguments, stream));
+  }
+  call->delivered = result ? rlnp_follow_plan(call, rlnp_owned(result)) : Py_NewRef(Py_None);
+  return call->delivered ? RLN_OK : rlnp_fail();
+}
+
+/* A refusal can come from a kernel, or from a library that has let the GIL go. If the note cannot
+ * be made, the reason goes without one. */
+static void annotate(void *context, rln_reason reason, char *out_note, size_t capacity) {
+  const rlnp_call *call = context;
+  PyGILState_STATE state;
+  if (!rlnp_enter(&state)) return;
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyObject *note = PyObject_CallMethod(call->callee->wrapped, "note", "iOO", reason,
+                                       rlnp_or_none(call->observer),
+                                       rlnp_or_none(call->capture ? call->capture->place : NULL));
+  if (!note || rlnp_write_text(note, out_note, capacity) < 0) {
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+  }
+  Py_XDECREF(note);
+  PyErr_Restore(type, value, traceback);
+  rlnp_leave(state);
+}
+
+const rlni_hooks rlnp_hooks = {true, prepare, deliver, annotate};

@@ -1,0 +1,18 @@
+/* What the cache calls back during a call: the function itself, and the hooks around it. */
+#ifndef RLNP_GRAPHED_RUN_H
+#define RLNP_GRAPHED_RUN_H
+
+#include "graphed/call.h"
+
+/* The context of each is the rlnp_call. */
+extern RLNI_HIDDEN const rlni_hooks rlnp_hooks;
+rln_status rlnp_body(void *context, rln_stream stream);
+
+/* Makes a result. A plan is the index of a leaf, a tuple of one constant, or a function of the
+ * leaves. */
+PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan);
+
+/* Ends Python's access to the call's last watched or recorded run. */
+void rlnp_close_capture(rlnp_call *call);
+
+#endif

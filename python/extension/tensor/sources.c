@@ -1,0 +1,142 @@
+/* Where functions come from: C code, modules and the registry. */
+#include <dlfcn.h>
+
+#include "tensor/function.h"
+#include "tensor/values.h"
+
+static PyObject *hand_over(rln_status status, rln_object *object) {
+  PyObject *made = status == RLN_OK ? rlnp_object_new(object) : rlnp_raise(status);
+  rln_object_release(object);
+  return made;
+}
+
+/* A function that the caller releases; NULL, with an exception, if `object` is none. */
+static rln_object *read_function(PyObject *object) {
+  rln_value value = {0};
+  if (PyCallable_Check(object) && rlnp_value_read(object, &value) < 0) return NULL;
+  if (value.type_index == RLN_TYPE_FUNCTION) return value.as.object;
+  rln_value_release(&value);
+  PyErr_Format(PyExc_TypeError, "expected a function, not %s", Py_TYPE(object)->tp_name);
+  return NULL;
+}
+
+static PyObject *kernel_from_c(PyObject *module, PyObject *args) {
+  (void)module;
+  const char *prototype;
+  unsigned long long address;
+  PyObject *owner;
+  if (!PyArg_ParseTuple(args, "sKO", &prototype, &address, &owner)) return NULL;
+  rln_object *held = owner == Py_None ? NULL : rlnp_own(owner), *kernel;
+  if (!held && owner != Py_None) return NULL;
+  const rln_status status =
+      rln_kernel_from_c(prototype, (void (*)(void))(uintptr_t)address, held, &kernel);
+  PyObject *made = status == RLN_OK ? rlnp_c_kernel_new(kernel) : rlnp_raise(status);
+  rln_object_release(kernel);
+  rln_object_release(held);
+  return made;
+}
+
+static PyObject *kernel_from_packed(PyObject *module, PyObject *args) {
+  (void)module;
+  const char *name;
+  PyObject *given;
+  if (!PyArg_ParseTuple(args, "sO", &name, &given)) return NULL;
+  rln_object *function = read_function(given), *kernel;
+  if (!function) return NULL;
+  const rln_status status = rln_kernel_create(name, function, &kernel);
+  PyObject *made = hand_over(status, kernel);
+  rln_object_release(function);
+  return made;
+}
+
+static PyObject *load_module(PyObject *module, PyObject *path) {
+  (void)module;
+  PyObject *encoded;
+  if (!PyUnicode_FSConverter(path, (void *)&encoded)) return NULL;
+  rln_object *loaded;
+  const rln_status status = rln_module_load(PyBytes_AS_STRING(encoded), &loaded);
+  Py_DECREF(encoded);
+  return hand_over(status, loaded);
+}
+
+static PyObject *module_function(PyObject *module, PyObject *args) {
+  (void)module;
+  PyObject *loaded;
+  const char *name;
+  int as_kernel;
+  if (!PyArg_ParseTuple(args, "Osp", &loaded, &name, &as_kernel)) return NULL;
+  rln_object *function;
+  const rln_status status = (as_kernel ? rln_module_kernel : rln_module_function)(
+      rlnp_object_held(loaded), name, &function);
+  return hand_over(status, function);
+}
+
+/* dlsym also searches what a library links to, where a static `read` would find libc's. */
+static PyObject *own_symbol(PyObject *module, PyObject *args) {
+  (void)module;
+  PyObject *path;
+  const char *name;
+  if (!PyArg_ParseTuple(args, "O&s", PyUnicode_FSConverter, &path, &name)) return NULL;
+  void *library = dlopen(PyBytes_AS_STRING(path), RTLD_LAZY | RTLD_NOLOAD);
+  Py_DECREF(path);
+  void *symbol = library ? dlsym(library, name) : NULL, *expected = NULL, *found = NULL;
+  Dl_info unused;
+  const bool own = symbol && !dlinfo(library, RTLD_DI_LINKMAP, (void *)&expected) &&
+                   dladdr1(symbol, &unused, &found, RTLD_DL_LINKMAP) && found == expected;
+  if (library) dlclose(library);
+  return PyLong_FromVoidPtr(own ? symbol : NULL);
+}
+
+static PyObject *get_global(PyObject *module, PyObject *args, PyObject *keywords) {
+  (void)module;
+  static char *names[] = {"name", "allow_missing", NULL};
+  const char *name;
+  int allow_missing = 0;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "s|p:get_global_func", names, &name,
+                                   &allow_missing)) {
+    return NULL;
+  }
+  rln_object *function;
+  const rln_status status = rln_registry_get(name, &function);
+  if (status == RLN_NOT_FOUND && allow_missing) Py_RETURN_NONE;
+  return hand_over(status, function);
+}
+
+static PyObject *register_global(PyObject *module, PyObject *args, PyObject *keywords) {
+  (void)module;
+  static char *names[] = {"name", "function", "override", NULL};
+  const char *name;
+  PyObject *given;
+  int override = 0;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "sO|p:register_global_func", names, &name,
+                                   &given, &override)) {
+    return NULL;
+  }
+  rln_object *function = read_function(given);
+  return function ? hand_over(rln_registry_set(name, function, override), function) : NULL;
+}
+
+static PyObject *remove_global(PyObject *module, PyObject *given) {
+  (void)module;
+  const char *name = rlnp_text(given, "a function's name");
+  return name ? rlnp_none_or_raise(rln_registry_set(name, NULL, 1)) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"_kernel_from_c", kernel_from_c, METH_VARARGS, "(prototype, address, owner)"},
+    {"_kernel_from_packed", kernel_from_packed, METH_VARARGS, "(name, function)"},
+    {"_load_module", load_module, METH_O, "(path)"},
+    {"_module_function", module_function, METH_VARARGS, "(module, name, as_kernel)"},
+    {"_own_symbol", own_symbol, METH_VARARGS, "(path, name): 0 unless that library defines it"},
+    {"get_global_func", RLNP_METHOD(get_global), METH_VARARGS | METH_KEYWORDS,
+     "get_global_func(name, allow_missing=False)\n--\n\n"
+     "A function from our registry, or from TVM-FFI's when attached."},
+    {"register_global_func", RLNP_METHOD(register_global), METH_VARARGS | METH_KEYWORDS,
+     "register_global_func(name, function, override=False)\n--\n\n"
+     "Gives any callable a name, by which C and Rust can find it too."},
+    {"remove_global_func", remove_global, METH_O,
+     "remove_global_func(name, /)\n--\n\nTakes a name out of our registry, if it is there."},
+    {0},
+};
+
+int rlnp_sources_init(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -1,0 +1,54 @@
+/* Reads any object that is a tensor, without copying it or synchronizing. */
+#ifndef RLNP_VIEW_H
+#define RLNP_VIEW_H
+
+#include "runtime/bridge.h"
+
+typedef enum {
+  RLNP_FROM_NUMPY = 1,
+  RLNP_FROM_RELAUNCH,
+  RLNP_FROM_TORCH,
+  RLNP_FROM_DLPACK,
+  RLNP_FROM_BUFFER
+} rlnp_source;
+
+enum { RLNP_INLINE_DIMENSIONS = 8 };
+
+/* Points into itself, so it must not be moved while it is open. */
+typedef struct {
+  rln_tensor tensor; /* strides are never NULL, and byte_offset is folded into data where legal */
+  rlnp_source source;
+  bool read_only;
+  PyObject *owner; /* owned; NULL unless the export has something to release */
+  int64_t extents[2 * RLNP_INLINE_DIMENSIONS];
+} rlnp_view;
+
+/* 1 if `object` is a tensor; 0 if it is none, as are str, bytes and NumPy scalars; -1, with an
+ * exception, if it is one that cannot be described (an object dtype, odd strides). The view is
+ * valid while `object` lives and no Python code reshapes it. */
+int rlnp_view_open(PyObject *object, rlnp_view *out_view);
+
+RLNI_INLINE void rlnp_view_close(rlnp_view *view) { Py_XDECREF(view->owner); }
+
+/* The same, for a tensor that an adapter has described as (device, data, offset in bytes, shape,
+ * strides in elements, dtype). It gives 0 for None. */
+int rlnp_view_from_layout(PyObject *layout, PyObject *object, rlnp_view *out_view);
+
+/* As rlnp_view_open, and any other object is a TypeError about `what`. 0 on success. */
+int rlnp_view_require(PyObject *object, const char *what, rlnp_view *out_view);
+
+/* PyTorch's current stream; NULL unless a view of one of its tensors has been opened. */
+rln_stream rlnp_torch_stream(rln_device device);
+
+RLNI_INLINE size_t rlnp_item_size(rln_dtype dtype) {
+  return ((size_t)dtype.bits * dtype.lanes + 7) / 8;
+}
+
+/* The bytes that its elements take, were they side by side. */
+RLNI_INLINE size_t rlnp_dense_size(const rln_tensor *tensor) {
+  size_t bits = (size_t)tensor->dtype.bits * tensor->dtype.lanes;
+  for (int32_t i = 0; i < tensor->ndim; i++) bits *= (size_t)tensor->shape[i];
+  return (bits + 7) / 8;
+}
+
+#endif

@@ -1,0 +1,102 @@
+"""What the core's copies need of Python's objects. The extension calls these functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from .._adapters.lookup import adapter_of
+from .trees import TooLargeError, Tree, flatten
+
+if TYPE_CHECKING:
+    from .observer import WrappedFunction
+
+# The arguments that the function gets, and for each that is a rebuilt container, its tree.
+Replaced = tuple[tuple[Any, ...], dict[int, Tree]]
+
+
+def _tree_of(value: object) -> Tree:
+    return flatten(value, lambda _: False)
+
+
+def is_written(wrapped: WrappedFunction, tensor: Any) -> bool:
+    return adapter_of(tensor).is_written(wrapped.shared, tensor)
+
+
+def objection(wrapped: WrappedFunction, tensor: Any) -> str:
+    """Why a copy would not do for this tensor. It is empty if one would."""
+    adapter = adapter_of(tensor)
+    if not adapter.can_adopt(tensor):
+        return f"is a {type(tensor).__name__}, which cannot be copied"
+    if adapter.is_written(wrapped.shared, tensor):
+        return "is copied, and the function also writes to its memory directly"
+    return ""
+
+
+def adopt(buffer: _core.Tensor, like: Any) -> Any:
+    return adapter_of(like).adopt(buffer, like)
+
+
+def clone(tensor: Any) -> Any:
+    return adapter_of(tensor).clone(tensor)
+
+
+def copy_strided(given: Any, buffer: _core.Tensor, inward: bool) -> bool:
+    adapter = adapter_of(given)
+    if adapter.has_strided_copy:
+        ours = adapter.adopt(buffer, given)
+        adapter.copy(*((ours, given) if inward else (given, ours)))
+    return adapter.has_strided_copy
+
+
+def replace_tensors(
+    arguments: tuple[Any, ...], given: Sequence[tuple[Any, int]], buffers: Sequence[Any]
+) -> Replaced:
+    """`given` has each copied tensor, with the position of the argument that it is, or is in."""
+    buffer_of = {id(tensor): buffer for (tensor, _), buffer in zip(given, buffers, strict=True)}
+    values, trees = list(arguments), {}
+    for position in {position for _, position in given}:
+        value = arguments[position]
+        if id(value) in buffer_of:
+            values[position] = buffer_of[id(value)]
+            continue
+        try:
+            tree = _tree_of(value)
+        except TooLargeError as error:
+            raise ValueError(f"a copied argument {error}") from None
+        tree.leaves[:] = [buffer_of.get(id(leaf), leaf) for leaf in tree.leaves]
+        values[position], trees[position] = tree.build(iter(tree.leaves)), tree
+    return tuple(values), trees
+
+
+def check_unchanged(
+    wrapped: WrappedFunction, replaced: Replaced, count: int, keywords: Sequence[str] | None
+) -> None:
+    """The function was given copies of the lists and dicts, so a change to one would be lost."""
+    values, trees = replaced
+    for position, tree in trees.items():
+        now = _tree_of(values[position])
+        if now.form != tree.form or not all(map(operator.is_, now.leaves, tree.leaves)):
+            name = wrapped.name_at(position, count, keywords or ())
+            raise ValueError(
+                f"the function changed the list or dict in argument '{name}', which is a copy"
+            )
+
+
+def _deliver_leaf(leaf: Any) -> Any:
+    is_tensor = hasattr(leaf, "shape") or adapter_of(leaf).has_own_keys
+    return _core._deliver(leaf) if is_tensor else leaf
+
+
+def deliver(result: Any) -> Any:
+    """The result as the caller gets it: trimmed, and with none of the buffers in it."""
+    if hasattr(result, "__dlpack__"):
+        return _deliver_leaf(result)
+    leaves, _, build = _tree_of(result)
+    distinct = {id(leaf): leaf for leaf in leaves}
+    made = {identity: _deliver_leaf(leaf) for identity, leaf in distinct.items()}
+    if all(made[identity] is leaf for identity, leaf in distinct.items()):
+        return result
+    return build(made[id(leaf)] for leaf in leaves)

@@ -1,0 +1,73 @@
+/* Runs a call without a graph, and says why. */
+#include "cache/miss.h"
+#include "graph/retire.h"
+
+void rlni_miss_set_reason(rlni_miss *self, uint16_t reason) {
+  self->request->outcome->reason = self->cache->reasons.items[reason].code;
+  if (!rlni_reasons_announce(&self->cache->reasons, reason)) return;
+  self->announced = reason;
+  rlni_miss_retain_cache(self);
+}
+
+const char *rlni_miss_reason_text(const rlni_miss *self, uint16_t reason) {
+  const rlni_request *request = self->request;
+  rlni_reason *known = &self->cache->reasons.items[reason];
+  /* A refusal that arose inside the body has its note already. */
+  if (reason == self->announced && !known->text_with_note && request->hooks->annotate) {
+    char note[RLNI_REFUSAL_SIZE] = "";
+    request->hooks->annotate(request->context, known->code, note, sizeof note);
+    rlni_reason_add_note(known, note);
+  }
+  return rlni_reason_text(known);
+}
+
+void rlni_miss_set_result(const rlni_miss *self, rln_object *result) {
+  rln_outcome *outcome = self->request->outcome;
+  rln_object *previous = outcome->result;
+  outcome->result = result;
+  rln_object_release(previous);
+}
+
+void rlni_miss_retire(const rlni_miss *self, rlni_graph *graph, rln_status status) {
+  if (graph && (graph->footprint.holds.count || graph->result)) {
+    rlni_graph_record_use(graph, self->stream, status);
+  }
+  rlni_graph_release(graph);
+}
+
+rln_status rlni_miss_run_body(const rlni_miss *self, uint32_t how) {
+  const rlni_request *request = self->request;
+  rlni_frame frame = rlni_miss_frame(self);
+  request->outcome->how = how;
+  const rln_status status = rlni_frame_run(&frame, request->body, request->context, self->stream);
+  if (frame.result || request->outcome->result) rlni_miss_set_result(self, frame.result);
+  if (!frame.holder) return status;
+  if (how != RLN_RAN_NESTED || rlni_thread.capture) {
+    rlni_miss_retire(self, frame.holder, status);
+    return status;
+  }
+  rlni_lock(RLNI_LOCK_CACHES);
+  frame.holder->next = self->cache->held_for_others;
+  self->cache->held_for_others = frame.holder;
+  rlni_unlock(RLNI_LOCK_CACHES);
+  return status;
+}
+
+rln_status rlni_miss_fail_strictly(const rlni_miss *self, uint16_t reason) {
+  const rlni_reason *known = &self->cache->reasons.items[reason];
+  rlni_set_error(RLN_NOT_REPLAYED, known->driver_code, "%s cannot be replayed, and is strict: %s",
+                 self->cache->name, rlni_miss_reason_text(self, reason));
+  rlni_error *error = rlni_error_current();
+  if (error) error->reason = known->code;
+  return RLN_NOT_REPLAYED;
+}
+
+rln_status rlni_miss_run_eagerly(const rlni_miss *self, uint16_t reason) {
+  rlni_reason *known = &self->cache->reasons.items[reason];
+  if (self->cache->strict && reason != RLNI_REASON_DISABLED) {
+    rlni_count(&known->others);
+    return rlni_miss_fail_strictly(self, reason);
+  }
+  rlni_count(&known->eager);
+  return rlni_miss_run_body(self, RLN_RAN_EAGERLY);
+}

@@ -1,0 +1,51 @@
+/* One call, as a front end hands it to a cache. */
+#ifndef RLNI_CACHE_REQUEST_H
+#define RLNI_CACHE_REQUEST_H
+
+#include "relaunch/cache.h"
+#include "watch/refusal.h"
+
+struct rlni_capture;
+struct rlni_entry;
+
+/* What a front end adds to a call. Each function may be NULL, and gets the body's context. */
+typedef struct {
+  /* Watch the warm-up and the capture for host code, and compare the two. */
+  bool watches;
+
+  /* Comes before each run that is watched or recorded. It may choose how the run is recorded. */
+  rln_status (*prepare)(void *context, struct rlni_capture *capture);
+
+  /* Takes a graph's result, in place of the outcome, while no other replay can touch it. If `how`
+   * is RLNI_RAN_PRECAPTURE the graph has not run, so its result holds no values yet. */
+  rln_status (*deliver)(void *context, rln_object *result, uint32_t how, rln_stream stream);
+
+  rlni_annotate annotate;
+} rlni_hooks;
+
+enum { RLNI_RAN_PRECAPTURE = 100 };
+
+enum {
+  RLNI_PRECAPTURE = 1,
+  /* TVM's form: the first call of a key is a precapture, unless the cache is sealed or full. */
+  RLNI_PRECAPTURE_IF_NEW = 2
+};
+
+typedef struct {
+  rln_cache *cache;
+  const rln_call *key; /* has been checked */
+  unsigned flags;
+  const rlni_hooks *hooks;
+  rln_body body;
+  void *context;
+  rln_outcome *outcome;        /* starts as zeros */
+  const rlni_refusal *refusal; /* if not NULL, the call runs eagerly for this reason */
+  /* Optional. Where one caller of the cache remembers the entry of its last long key. If the next
+   * key is the same, it does not have to be hashed. */
+  struct rlni_entry *_Atomic *last_entry;
+} rlni_request;
+
+/* Has the effect of one run of the body: a hit, or else a miss. */
+rln_status rlni_cache_serve(const rlni_request *request);
+
+#endif

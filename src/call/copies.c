@@ -1,0 +1,346 @@
+#include "call/copies.h"
+
+#include "graph/transfer.h"
+
+enum { KEPT_SNAPSHOT_BYTES = 1 << 16 };
+static const size_t NOT_COPIED = SIZE_MAX;
+
+static rlni_copied_list list_of(const rlni_copies *self) {
+  return (rlni_copied_list){self->items.items, self->items.count};
+}
+
+static const char *name_of(const rlni_copies *self, const rlni_copied *item) {
+  const char *name = self->parameters->items[item->parameter].name;
+  return name ? name : "";
+}
+
+RLNI_COLD static rln_status not_a_tensor(const rlni_copies *self, const rlni_reader *reader) {
+  static const char *const NAMES[] = {[RLNI_WORD] = "a word",
+                                      [RLNI_INTEGER] = "int",
+                                      [RLNI_REAL] = "float",
+                                      [RLNI_IDENTITY] = "an object of another kind",
+                                      [RLNI_BYTES] = "text"};
+  return rlni_fail(RLN_TYPE_MISMATCH,
+                   "%s is copied, so it must be a tensor, or a list, tuple or dict of them, not %s",
+                   rlni_argument_name_of(self->parameters, reader).text, NAMES[reader->kind]);
+}
+
+/* The tensor's shape and strides are about to be overwritten in the call, so they are saved. */
+static void add_item(rlni_copies *self, const rlni_reader *reader, const rln_tensor *tensor,
+                     size_t parameter) {
+  const size_t ndim = (size_t)tensor->ndim;
+  int64_t *extents = self->extents.items + self->extents.count;
+  self->extents.count += 4 * ndim;
+  for (size_t i = 0; i < ndim; i++) {
+    extents[i] = extents[2 * ndim + i] = tensor->shape[i];
+    extents[ndim + i] = tensor->strides[i];
+  }
+  rlni_copied *item = &self->items.items[self->items.count++];
+  *item = (rlni_copied){.at = reader->at,
+                        .given = *tensor,
+                        .buffer = *tensor,
+                        .read_only = rlni_reader_is_read_only(reader),
+                        .parameter = parameter,
+                        .ordinal = self->counts.items[parameter]++};
+  item->given.shape = extents;
+  item->given.strides = extents + ndim;
+  item->buffer.shape = extents + 2 * ndim;
+  item->buffer.strides = extents + 3 * ndim;
+  item->buffer.byte_offset = 0;
+}
+
+/* Lists the tensors that are copied, and the memory of all tensors. If the front end could not
+ * describe part of a copied argument, nothing is copied. */
+static rln_status find_tensors(rlni_copies *self, const rlni_call *call) {
+  const rlni_parameters *parameters = self->parameters;
+  const size_t size = rlni_call_size(call);
+  self->items.count = self->extents.count = self->memory.count = 0;
+  if (!RLNI_RESERVE(self->extents, 2 * size + 1) ||
+      !RLNI_RESERVE(self->counts, parameters->count) ||
+      !RLNI_RESERVE(self->sizes, parameters->bucket_count)) {
+    return RLN_OUT_OF_MEMORY;
+  }
+  for (size_t i = 0; i < parameters->count; i++) self->counts.items[i] = 0;
+  const rlni_cache_parameter *parameter = NULL;
+  for (rlni_reader reader = rlni_reader_of(call->words, size); rlni_reader_next(&reader);) {
+    if (reader.is_argument) parameter = rlni_parameter_of(parameters, &reader);
+    const bool is_copied =
+        parameter && (parameter->flags & RLN_PARAMETER_COPY) && !reader.is_in_fixed_group;
+    if (is_copied && reader.kind == RLNI_UNKNOWN) {
+      self->items.count = 0;
+      return RLN_OK;
+    }
+    if (is_copied && reader.is_argument && reader.kind >= RLNI_WORD && reader.kind <= RLNI_BYTES) {
+      return not_a_tensor(self, &reader);
+    }
+    if (reader.kind != RLNI_TENSOR) continue;
+    if (!RLNI_RESERVE(self->items, 1) || !RLNI_RESERVE(self->memory, 1)) return RLN_OUT_OF_MEMORY;
+    const rln_tensor tensor = rlni_reader_tensor(&reader);
+    const rlni_span extent = rlni_tensor_extent(&tensor);
+    if (extent.begin != extent.end) {
+      self->memory.items[self->memory.count++] = (rlni_tensor_memory){
+          rlni_tensor_handle(&tensor), extent, is_copied ? self->items.count : NOT_COPIED, false};
+    }
+    if (is_copied) add_item(self, &reader, &tensor, (size_t)(parameter - parameters->items));
+  }
+  return RLN_OK;
+}
+
+/* Memory that is known by a handle belongs to a context, so it is on whichever device uses it. */
+static void choose_device(rlni_copies *self, rln_device calls, rlni_refusal *refusal) {
+  for (size_t i = 0; i < self->items.count; i++) {
+    rlni_copied *item = &self->items.items[i];
+    if (item->given.device.type == calls.type &&
+        !rlni_device_has(calls, RLNI_DEVICE_HAS_ADDRESSES)) {
+      item->given.device = item->buffer.device = calls;
+    }
+    if (!i) self->device = item->given.device;
+    if (rlni_device_equal(item->given.device, self->device)) continue;
+    rlni_refusal_set(refusal, RLN_REASON_NOT_COPIED,
+                     "argument '%s' is on %s, and another copied one on %s", name_of(self, item),
+                     rlni_device_format(item->given.device).text,
+                     rlni_device_format(self->device).text);
+    return;
+  }
+}
+
+/* A write to one of two tensors that overlap would not show in the other. */
+static void refuse_overlaps(rlni_copies *self, rlni_refusal *refusal) {
+  rlni_find_overlaps(self->memory.items, self->memory.count);
+  size_t first = NOT_COPIED;
+  for (size_t i = 0; i < self->memory.count; i++) {
+    const rlni_tensor_memory *each = &self->memory.items[i];
+    if (each->overlaps && each->number < first) first = each->number;
+  }
+  if (first == NOT_COPIED) return;
+  rlni_refusal_set(refusal, RLN_REASON_NOT_COPIED,
+                   "argument '%s' is copied, and shares memory with another",
+                   name_of(self, &self->items.items[first]));
+}
+
+static rln_status ask_front_end(rlni_copies *self, rlni_refusal *refusal) {
+  for (size_t i = 0; self->hooks->admit && i < self->items.count; i++) {
+    char text[RLNI_REFUSAL_SIZE / 2];
+    text[0] = '\0';
+    RLNI_TRY(self->hooks->admit(self->context, &self->items.items[i], text, sizeof text));
+    if (!*text) continue;
+    rlni_refusal_set(refusal, RLN_REASON_NOT_COPIED, "argument '%s' %s",
+                     name_of(self, &self->items.items[i]), text);
+    break;
+  }
+  return RLN_OK;
+}
+
+/* Decides whether the tensors can be copied, and to what shapes. It has no other effect. */
+static rln_status plan(rlni_copies *self, const rlni_call *call, rln_device device,
+                       rlni_refusal *refusal) {
+  RLNI_TRY(find_tensors(self, call));
+  if (!self->items.count) return RLN_OK;
+  choose_device(self, device, refusal);
+  if (!refusal->reason && self->parameters->bucket_count) {
+    RLNI_TRY(rlni_pad_shapes(self->parameters, list_of(self), self->sizes.items, refusal));
+  }
+  if (!refusal->reason) refuse_overlaps(self, refusal);
+  return refusal->reason ? RLN_OK : ask_front_end(self, refusal);
+}
+
+static size_t size_of(const rln_tensor *buffer) {
+  const int64_t count = buffer->ndim ? buffer->shape[0] * buffer->strides[0] : 1;
+  return ((size_t)count * buffer->dtype.bits * buffer->dtype.lanes + 7) / 8;
+}
+
+static rln_status lay_out(rln_tensor *buffer) {
+  int64_t bits = (int64_t)buffer->dtype.bits * buffer->dtype.lanes;
+  for (int32_t i = 0; i < buffer->ndim; i++) {
+    if (buffer->shape[i] >= 0 && !__builtin_mul_overflow(bits, buffer->shape[i], &bits)) continue;
+    return rlni_fail(RLN_LIMIT_EXCEEDED, "a copied tensor's size is negative, or over 64 bits");
+  }
+  rlni_row_major_strides(buffer->shape, buffer->ndim, buffer->strides);
+  return RLN_OK;
+}
+
+/* Gives each tensor its buffer, and has the stream wait for the buffers' last use. */
+static rln_status assign_buffers(rlni_copies *self, const rlni_backend *backend,
+                                 rlni_refusal *refusal) {
+  const void *context = NULL;
+  rlni_device_buffers *on_device;
+  if (backend->memory_context) RLNI_TRY(backend->memory_context(self->stream, &context));
+  RLNI_TRY(rlni_buffers_of(&self->buffers, self->device, backend, &on_device));
+  for (size_t i = 0; i < self->items.count; i++) {
+    rlni_copied *item = &self->items.items[i];
+    RLNI_TRY(lay_out(&item->buffer));
+    const size_t size = size_of(&item->buffer);
+    RLNI_TRY(rlni_buffers_assign(&self->buffers, on_device, context, size ? size : 1, item));
+    if (item->block) continue;
+    rlni_refusal_set(refusal, RLN_REASON_OVER_BUDGET,
+                     "over budget: a copy of '%s' does not fit in max_bytes", name_of(self, item));
+    return RLN_OK;
+  }
+  self->holder = on_device->holder;
+  return rlni_replay_order_follow(self->holder->order, backend, self->stream);
+}
+
+static rln_status open_buffers(rlni_copies *self, rlni_refusal *refusal) {
+  rlni_open_device open;
+  const rln_status status = rlni_device_open(self->device, &open);
+  if (status == RLN_UNAVAILABLE) {
+    rlni_refusal_set(refusal, RLN_REASON_UNAVAILABLE, "%s", rln_last_error());
+    return RLN_OK;
+  }
+  RLNI_TRY(status);
+  self->stream = rln_stream_current(self->device);
+  self->has_snapshots = !self->stream && open.backend->default_stream_is_inline;
+  return rlni_device_close(&open, assign_buffers(self, open.backend, refusal));
+}
+
+/* Whether more than the outermost dimension has gaps, so that one strided copy by the driver would
+ * not do. Frameworks refuse to write to a tensor that is broadcast, so those are left to us. */
+static bool is_scattered(const rln_tensor *tensor) {
+  bool inner_has_gaps = false, has_gaps = false;
+  int64_t expected = 1;
+  for (int32_t i = tensor->ndim; i-- > 0; expected *= tensor->shape[i]) {
+    if (tensor->shape[i] <= 1) continue;
+    if (!tensor->strides[i]) return false;
+    inner_has_gaps = has_gaps;
+    has_gaps |= tensor->strides[i] != expected;
+  }
+  return inner_has_gaps;
+}
+
+static rln_status transfer(rlni_copies *self, const rlni_copied *item, bool inward) {
+  rln_tensor part = item->buffer;
+  part.shape = item->given.shape;
+  bool done = false;
+  if (self->hooks->copy_strided && !rlni_is_host(self->device) && is_scattered(&item->given)) {
+    RLNI_TRY(self->hooks->copy_strided(self->context, item, &part, inward, &done));
+  }
+  if (done) return RLN_OK;
+  return inward ? rlni_tensor_copy(&part, item->block, &item->given, NULL)
+                : rlni_tensor_copy(&item->given, NULL, &part, item->block);
+}
+
+static rln_status copy_in(rlni_copies *self) {
+  self->snapshots.count = 0;
+  for (size_t i = 0; i < self->items.count; i++) {
+    rlni_copied *item = &self->items.items[i];
+    RLNI_TRY(rlni_fill_padding(self->parameters, item));
+    RLNI_TRY(transfer(self, item, true));
+    if (!self->has_snapshots) continue;
+    const size_t size = size_of(&item->buffer);
+    if (!RLNI_RESERVE(self->snapshots, size + 1)) return RLN_OUT_OF_MEMORY;
+    item->snapshot = self->snapshots.count;
+    memcpy(self->snapshots.items + item->snapshot, item->buffer.data, size);
+    self->snapshots.count += size;
+  }
+  return RLN_OK;
+}
+
+static rln_status copy_back(rlni_copies *self, const rlni_copied *item) {
+  if (item->is_not_copied_back ||
+      (self->has_snapshots && !memcmp(self->snapshots.items + item->snapshot, item->buffer.data,
+                                      size_of(&item->buffer)))) {
+    return RLN_OK;
+  }
+  if (!item->read_only) return transfer(self, item, false);
+  if (!self->has_snapshots) return RLN_OK;
+  return rlni_fail(RLN_INVALID_ARGUMENT, "the function wrote to argument '%s', which is read-only",
+                   name_of(self, item));
+}
+
+/* Each tensor has the rank that it had, so it takes the same words. */
+static void rewrite_call(const rlni_copies *self, rlni_call *call) {
+  for (size_t i = 0; i < self->items.count; i++) {
+    const rlni_copied *item = &self->items.items[i];
+    rlni_encode_tensor(call->words + item->at, call->words[item->at], &item->buffer, 0);
+  }
+}
+
+static rln_status record_use(const rlni_copies *self, rln_status status) {
+  if (self->has_snapshots) return status; /* the work has ended already */
+  rlni_error first = {0};
+  if (status != RLN_OK) rlni_error_take(status, &first);
+  rlni_open_device open;
+  rln_status recorded = rlni_device_open(self->device, &open);
+  if (recorded == RLN_OK) {
+    recorded = rlni_device_close(&open, rlni_graph_record_use(self->holder, self->stream, RLN_OK));
+  }
+  return status == RLN_OK ? recorded : rlni_error_raise(&first);
+}
+
+static rln_status end_turn(rlni_copies *self, rln_status status) {
+  if (RLNI_UNLIKELY(self->snapshots.capacity > KEPT_SNAPSHOT_BYTES)) RLNI_FREE(self->snapshots);
+  rlni_turn_end(&self->turn);
+  return status;
+}
+
+static bool has_copied_tensor(const rlni_copies *self, const rlni_call *call) {
+  for (rlni_reader reader = rlni_reader_of(call->words, rlni_call_size(call));
+       rlni_reader_next(&reader);) {
+    if (reader.kind != RLNI_TENSOR || reader.is_in_fixed_group) continue;
+    const rlni_cache_parameter *parameter = rlni_parameter_of(self->parameters, &reader);
+    if (parameter && (parameter->flags & RLN_PARAMETER_COPY)) return true;
+  }
+  return false;
+}
+
+rln_status rlni_copies_begin(rlni_copies *self, rlni_call *call, rln_device device,
+                             const rlni_copy_hooks *hooks, void *context,
+                             rlni_copied_list *out_copied, rlni_refusal *out_refusal) {
+  *out_copied = (rlni_copied_list){0};
+  out_refusal->reason = RLN_REASON_NONE;
+  /* A capture that is open has arguments of its own, and would record our copies. */
+  if (rlni_thread.capture || rlni_driver_is_capturing(device)) return RLN_OK;
+  if (RLNI_UNLIKELY(!rlni_turn_take(&self->turn, true))) {
+    if (has_copied_tensor(self, call)) {
+      rlni_refusal_set(out_refusal, RLN_REASON_REENTERED,
+                       "the function was called from inside itself, so its buffers are in use");
+    }
+    return RLN_OK;
+  }
+  self->hooks = hooks;
+  self->context = context;
+  rln_status status = plan(self, call, device, out_refusal);
+  const bool can_copy = status == RLN_OK && self->items.count && !out_refusal->reason;
+  if (can_copy) status = open_buffers(self, out_refusal);
+  if (!can_copy || status != RLN_OK || out_refusal->reason) return end_turn(self, status);
+  if ((status = copy_in(self)) != RLN_OK) return end_turn(self, record_use(self, status));
+  rewrite_call(self, call);
+  *out_copied = list_of(self);
+  return RLN_OK;
+}
+
+bool rlni_copies_note_result(rlni_copies *self, const rln_tensor *result) {
+  bool is_in_buffer = false;
+  for (size_t i = 0; i < self->items.count; i++) {
+    rlni_copied *item = &self->items.items[i];
+    is_in_buffer |= rlni_tensors_overlap(result, &item->buffer);
+    item->is_not_copied_back |= rlni_tensors_overlap(result, &item->given);
+  }
+  return is_in_buffer;
+}
+
+rln_status rlni_copies_trim(rlni_copies *self, int64_t *shape, int32_t ndim, bool *out_trimmed) {
+  return rlni_trim_shape(self->parameters, self->sizes.items, shape, ndim, out_trimmed);
+}
+
+rln_status rlni_copies_end(rlni_copies *self, rln_status status) {
+  rlni_error first;
+  if (RLNI_UNLIKELY(status != RLN_OK)) rlni_error_take(status, &first);
+  for (size_t i = 0; i < self->items.count; i++) {
+    const rln_status copied = copy_back(self, &self->items.items[i]);
+    if (RLNI_UNLIKELY(copied != RLN_OK && status == RLN_OK))
+      rlni_error_take(status = copied, &first);
+  }
+  if (RLNI_UNLIKELY(status != RLN_OK)) rlni_error_raise(&first);
+  return end_turn(self, record_use(self, status));
+}
+
+void rlni_copies_clear(rlni_copies *self) {
+  rlni_buffers_clear(&self->buffers);
+  RLNI_FREE(self->items);
+  RLNI_FREE(self->extents);
+  RLNI_FREE(self->memory);
+  RLNI_FREE(self->sizes);
+  RLNI_FREE(self->counts);
+  RLNI_FREE(self->snapshots);
+}

@@ -1,0 +1,84 @@
+/* Follows the memory that a run uses, in order to notice host code, which a replay would skip.
+ *
+ * Host memory is hashed before and after each launch that uses it, so a change between two launches
+ * is the host's. Memory that the run makes is filled with a pattern, so if it holds anything else
+ * when a launch first uses it, the host wrote that. */
+#ifndef RLNI_WATCH_WATCH_H
+#define RLNI_WATCH_WATCH_H
+
+#include "base/holds.h"
+#include "base/tensor.h"
+#include "base/thread.h"
+#include "watch/memory.h"
+#include "watch/trace.h"
+#include "watch/verdict.h"
+
+/* What a run launched and touched. It outlives the run, as part of the graph. */
+typedef struct {
+  rlni_trace trace;                /* of the launches that went through the library */
+  rlni_ranges temporaries;         /* the memory that the run made */
+  RLNI_VECTOR(rlni_range) outside; /* other host memory that a warm-up used, and holds */
+  rlni_holds holds;
+  uint64_t bytes;
+} rlni_footprint;
+
+void rlni_footprint_clear(rlni_footprint *footprint);
+
+/* Every watched or recorded run has one, which traces its launches and classifies its memory. It
+ * looks for host code only after rlni_watch_begin. */
+typedef struct {
+  rlni_footprint *footprint;
+  rlni_verdict *verdict;
+  bool recording; /* the run is a capture, and not a warm-up */
+
+  bool looks_for_host_code;
+  bool hashes; /* false once a change in memory could no longer be blamed on the host */
+  rlni_ranges arguments, hashed;
+  rlni_holds run_holds;         /* are dropped when the run ends */
+  rln_object *descriptions[32]; /* of arguments, by address, for launches to share; in run_holds */
+  uint64_t budget, kernels_elsewhere, temporaries_used;
+} rlni_watch;
+
+/* A host kernel of another thread may write the memory that is hashed here, and such a change
+ * proves nothing. So while any run is watched, those kernels are counted. */
+extern RLNI_HIDDEN _Atomic uint32_t rlni_watched_runs;
+extern RLNI_HIDDEN _Atomic uint64_t rlni_kernels_elsewhere;
+RLNI_INLINE void rlni_watch_count_kernel(void) {
+  if (RLNI_UNLIKELY(RLNI_LOAD(rlni_watched_runs)) && !rlni_thread.capture) rlni_kernels_elsewhere++;
+}
+
+/* Starts to look for host code. `hashes` says that the run is on the host and that no earlier work
+ * is still writing. `warm_up` is the footprint of this key's warm-up, or NULL. */
+void rlni_watch_begin(rlni_watch *watch, bool hashes, const rlni_footprint *warm_up);
+void rlni_watch_end(rlni_watch *watch);
+
+/* Declares an argument, before the body runs. `name` is copied, and reads as in "argument 'x'". */
+void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name);
+
+/* Declares memory that the run has just made. `flags` are RLNI_NEW_*. */
+void rlni_watch_new(rlni_watch *watch, rlni_span span, unsigned flags);
+
+rlni_memory_kind rlni_watch_classify(const rlni_watch *watch, rlni_span span);
+
+/* Each adds argument `position` to the launch that was just admitted. `owner` may be NULL, and is
+ * held for as long as the memory is needed. */
+rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span span, bool on_host,
+                                rln_object *owner);
+void rlni_watch_tensor(rlni_watch *watch, uint32_t position, const rln_tensor *tensor,
+                       rln_object *owner);
+void rlni_watch_scalar(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits);
+
+/* The launch may have written `span` by now; or, if it is only `queued`, may do so at any time. */
+void rlni_watch_written(rlni_watch *watch, rlni_span span, bool queued);
+
+/* Retains `object`, which may be NULL, in `holds`. If that fails, so does the recording. */
+void rlni_watch_keep(rlni_watch *watch, rlni_holds *holds, rln_object *object);
+
+/* Pause before code that may change any memory, such as a graph break, and resume after it. */
+void rlni_watch_pause(rlni_watch *watch);
+void rlni_watch_resume(rlni_watch *watch);
+
+/* For a launch that may write anywhere, as one that takes a bare address may. */
+void rlni_watch_stop_hashing(rlni_watch *watch);
+
+#endif
