@@ -64,6 +64,23 @@ pub const RLN_MAX_ARRAY_DEPTH: usize = 64;
 pub const RLN_CACHE_STRICT: u32 = 1;
 /// Call flag: capture on a stream of the library's.
 pub const RLN_CALL_OWN_STREAM: u32 = 1;
+/// Flag of a typed call: leave the key captured.
+pub const RLN_CALL_PRECAPTURE: u32 = 2;
+/// Parameter flag: pass the tensor through a buffer that the cache owns.
+pub const RLN_PARAMETER_COPY: u32 = 1;
+/// Argument flag: the tensor is never written, so it is never copied back.
+pub const RLN_ARGUMENT_READ_ONLY: u32 = 1;
+
+/// An argument with no value.
+pub const RLN_ARGUMENT_NONE: u32 = 0;
+/// An address or a handle, which the cache only compares.
+pub const RLN_ARGUMENT_WORD: u32 = 1;
+/// A 64-bit integer argument.
+pub const RLN_ARGUMENT_INTEGER: u32 = 2;
+/// A 64-bit float argument, which is compared by its bits.
+pub const RLN_ARGUMENT_REAL: u32 = 3;
+/// A tensor argument.
+pub const RLN_ARGUMENT_TENSOR: u32 = 4;
 
 /// CUDA's thread-local capture mode.
 pub const RLN_CAPTURE_THREAD_LOCAL: u32 = 0;

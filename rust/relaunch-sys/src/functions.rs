@@ -1,6 +1,7 @@
 use core::ffi::{c_char, c_void};
 
 use crate::types::*;
+use crate::{rln_outcome_full, rln_refusal, rln_typed_body, rln_typed_call};
 
 // base.h
 unsafe extern "C" {
@@ -215,10 +216,35 @@ unsafe extern "C" {
     ) -> rln_status;
     /// Reads a cache's statistics.
     pub fn rln_cache_stats(cache: *mut rln_cache, out_stats: *mut rln_stats) -> rln_status;
+    /// Reads one of the reasons for which a cache has not replayed calls.
+    pub fn rln_cache_refusal(
+        cache: *mut rln_cache,
+        index: usize,
+        out_refusal: *mut rln_refusal,
+    ) -> rln_status;
     /// Why calls were not replayed, as text to `free`.
     pub fn rln_cache_explain(cache: *mut rln_cache, out_text: *mut *mut c_char) -> rln_status;
     /// The graphs in Graphviz's language, as text to `free`.
     pub fn rln_cache_to_dot(cache: *mut rln_cache, out_text: *mut *mut c_char) -> rln_status;
+}
+
+// call.h
+unsafe extern "C" {
+    /// Has the effect of one run of `body`, with a key that is made of typed arguments.
+    pub fn rln_cache_call(
+        cache: *mut rln_cache,
+        call: *const rln_typed_call,
+        body: rln_typed_body,
+        context: *mut c_void,
+        out_outcome: *mut rln_outcome_full,
+    ) -> rln_status;
+    /// The size that `size` is padded to in the named bucket.
+    pub fn rln_cache_bucket_for(
+        cache: *mut rln_cache,
+        bucket: *const c_char,
+        size: i64,
+        out_size: *mut i64,
+    ) -> rln_status;
 }
 
 // ffi.h

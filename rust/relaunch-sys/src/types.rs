@@ -49,7 +49,8 @@ pub struct rln_object {
     pub deleter: Option<unsafe extern "C" fn(*mut c_void, c_int)>,
 }
 
-/// A cache's options. Zero means the default in each field.
+/// The first fields of [`rln_cache_options_full`](crate::rln_cache_options_full). Zero means the
+/// default in each.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct rln_cache_options {
@@ -91,7 +92,7 @@ pub struct rln_call {
     pub word_count: usize,
 }
 
-/// How a call ran.
+/// How a call ran: the first fields of [`rln_outcome_full`](crate::rln_outcome_full).
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct rln_outcome {
@@ -101,7 +102,7 @@ pub struct rln_outcome {
     pub how: u32,
     /// The body's result or null, which the caller releases.
     pub result: *mut rln_object,
-    /// Something new that the cache has to say, or null; borrowed.
+    /// The text of a reason, the first time that the cache has it, or else null. It is borrowed.
     pub notice: *const c_char,
 }
 
@@ -141,9 +142,9 @@ pub struct rln_stats {
 pub struct rln_dtype {
     /// An `RLN_DTYPE_` constant.
     pub code: u8,
-    /// The width of one lane.
+    /// The width of one scalar.
     pub bits: u8,
-    /// 1 for a scalar.
+    /// How many scalars make one element: 1, unless it is a vector type.
     pub lanes: u16,
 }
 

@@ -12,7 +12,13 @@ const SYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../relaunch-sys");
 const UNNAMED_TYPES: &str = "
 typedef void (*rln_callback)(void *);
 typedef __typeof__(((rln_value *)0)->as) rln_payload;
+typedef __typeof__(((rln_argument *)0)->as) rln_argument_payload;
+typedef rln_cache_options rln_cache_options_full;
+typedef rln_outcome rln_outcome_full;
 ";
+
+/// These have only the first fields of the C structs. tests/short_structs.rs checks them.
+const SHORT_STRUCTS: [&str; 2] = ["rln_cache_options", "rln_outcome"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SYS}/src");
@@ -39,6 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .header("signatures.h")
         .skip_private(true)
         .skip_struct(|item| item.ident() == "rln_cache") // It is opaque.
+        .skip_struct(|item| SHORT_STRUCTS.contains(&item.ident()))
         .rename_struct_ty(|name| Some(name.to_owned()))
         .rename_union_ty(|name| Some(name.to_owned()))
         // A field that is a keyword in Rust, such as `type_`, ends in an underscore.

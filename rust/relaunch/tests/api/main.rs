@@ -8,6 +8,7 @@ mod modules;
 mod panics;
 mod reentry;
 mod regions;
+mod released;
 mod seeing;
 mod streams;
 mod values;
