@@ -2,7 +2,7 @@
  * through Python between two launches. */
 #include <stdint.h>
 
-/* Past convergence both are zero, and the step must be zero too. */
+/* After convergence both numbers are zero, and the step must then be zero too. */
 static double ratio(const double *top, const double *bottom) {
   return *bottom != 0 ? *top / *bottom : 0;
 }
@@ -19,14 +19,14 @@ void multiply(int64_t n, const int32_t *starts, const int32_t *columns, const do
 
 /* Separate partial sums let the compiler use vector instructions without reordering additions. */
 void dot(int64_t n, const double *x, const double *y, double *result) {
-  enum { LANES = 8 };
-  double partial[LANES] = {0}, sum = 0;
+  enum { SUMS = 8 };
+  double partial[SUMS] = {0}, sum = 0;
   int64_t i = 0;
-  for (; i + LANES <= n; i += LANES) {
-    for (int lane = 0; lane < LANES; lane++) partial[lane] += x[i + lane] * y[i + lane];
+  for (; i + SUMS <= n; i += SUMS) {
+    for (int j = 0; j < SUMS; j++) partial[j] += x[i + j] * y[i + j];
   }
   for (; i < n; i++) sum += x[i] * y[i];
-  for (int lane = 0; lane < LANES; lane++) sum += partial[lane];
+  for (int j = 0; j < SUMS; j++) sum += partial[j];
   *result = sum;
 }
 

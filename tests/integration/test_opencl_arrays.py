@@ -200,12 +200,12 @@ def test_a_long_function_is_captured_although_pyopencl_waits_for_its_events():
 @contextlib.contextmanager
 def held_back(on):
     """No work on this queue starts before the block ends, so whatever ignores it goes first."""
-    gate = cl.UserEvent(context())
-    cl.enqueue_barrier(on, [gate])
+    start = cl.UserEvent(context())
+    cl.enqueue_barrier(on, [start])
     try:
         yield
     finally:
-        gate.set_status(cl.command_execution_status.COMPLETE)
+        start.set_status(cl.command_execution_status.COMPLETE)
 
 
 @pytest.mark.parametrize("through", ["argument", "closure"])

@@ -1,4 +1,4 @@
-"""A pool reuses a buffer without any OpenCL call, and a replay must never write to a stranger's."""
+"""A pool reuses a buffer without any OpenCL call, and a replay must not write to one lent again."""
 
 import numpy as np
 import pyopencl as cl

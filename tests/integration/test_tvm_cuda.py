@@ -262,19 +262,19 @@ def test_a_vm_that_ends_with_work_queued_loses_none_of_it(standin):
 
 def test_a_vm_that_ends_during_a_capture_is_released_afterwards(standin):
     x, y, w = tensors(8, 8, 16)
-    doomed = [relax.VirtualMachine(executable(), GPU), None]
-    run(doomed[0], x, w)
+    to_drop = [relax.VirtualMachine(executable(), GPU), None]
+    run(to_drop[0], x, w)
 
     @tvm_ffi.register_global_func("test.copy_and_drop", override=True)
     def copy_and_drop(x, y):
-        doomed.pop()
+        to_drop.pop()
         copy_on_stream(y, x)
 
     vm = relax.VirtualMachine(one_region("test.copy_and_drop"), GPU)
     before = standin.live("exec")
     for _ in range(2):
         run(vm, x, y)
-    assert not doomed and relaunch.tvm.stats(vm).replays == 1
+    assert not to_drop and relaunch.tvm.stats(vm).replays == 1
     assert standin.live("exec") == before
 
 

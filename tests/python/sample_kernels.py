@@ -21,13 +21,13 @@ void thread_id(uint64_t *out) { *out = (uint64_t)pthread_self(); }
 void fail(int32_t status) { rln_kernel_fail(status, "the kernel gave up"); }
 
 /* Sets flags[0], and waits for flags[1]. It fails where a test would otherwise hang. */
-void gate(int32_t *flags) {
+void block(int32_t *flags) {
   __atomic_store_n(&flags[0], 1, __ATOMIC_SEQ_CST);
   for (int i = 0; i < 30000; i++) {
     if (__atomic_load_n(&flags[1], __ATOMIC_SEQ_CST)) return;
     usleep(1000);
   }
-  rln_kernel_fail(RLN_USER_STATUS, "nobody opened the gate");
+  rln_kernel_fail(RLN_USER_STATUS, "nobody released the kernel");
 }
 """
 
@@ -37,17 +37,17 @@ def load():
     return relaunch.compile(SOURCE)
 
 
-class Gate:
+class Blocker:
     """A kernel that does not end until it is told to."""
 
     def __init__(self):
         self.flags = np.zeros(2, np.int32)
 
     def launch(self):
-        load().gate(self.flags)
+        load().block(self.flags)
 
     def reached(self):
         return bool(self.flags[0])
 
-    def open(self):
+    def release(self):
         self.flags[1] = 1

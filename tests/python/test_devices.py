@@ -122,10 +122,10 @@ def test_a_device_that_can_change_is_read_each_time():
 
 def test_random_text_is_parsed_or_refused():
     generator = random.Random(1)
-    pieces = ["cuda", "cpu", "cu", ":", ":", "0", "7", "4096", "-", " ", "é", "\udc80", "9" * 30]
+    tokens = ["cuda", "cpu", "cu", ":", ":", "0", "7", "4096", "-", " ", "é", "\udc80", "9" * 30]
     accepted = 0
     for _ in range(3000):
-        text = "".join(generator.choices(pieces, k=generator.randint(0, 4)))
+        text = "".join(generator.choices(tokens, k=generator.randint(0, 4)))
         try:
             device = relaunch.device(text)
         except ValueError:

@@ -243,7 +243,7 @@ def test_a_cached_key_inside_another_capture_is_recorded_into_it(machine):
     assert (machine.read(y), outer.stats().replays, runs) == (9, 2, [])
 
 
-def test_a_cached_key_inside_a_strangers_capture_is_recorded_into_it(gpu):
+def test_a_cached_key_inside_a_foreign_capture_is_recorded_into_it(gpu):
     add, _ = gpu.adder()
     driver, x, y = gpu.driver, gpu.new(1), gpu.new()
     add.precapture(1.0, x, y)

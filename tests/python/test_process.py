@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sample_kernels
-from sample_kernels import Gate
+from sample_kernels import Blocker
 
 import relaunch
 
@@ -117,25 +117,25 @@ def test_the_log_is_silent_until_configured_and_cannot_fail_a_call(run):
 
 
 def queued(finish):
-    def wait(gate):
+    def wait(blocker):
         with relaunch.Stream() as stream:
-            gate.launch()
+            blocker.launch()
         finish(stream)
 
     return wait
 
 
-def replayed(gate):
-    step = relaunch.graphed(lambda flags: sample_kernels.load().gate(flags))
+def replayed(blocker):
+    step = relaunch.graphed(lambda flags: sample_kernels.load().block(flags))
     for _ in range(3):
-        gate.flags[1] = step.stats().captures == 0
-        gate.flags[0] = 0
-        step(gate.flags)
+        blocker.flags[1] = step.stats().captures == 0
+        blocker.flags[0] = 0
+        step(blocker.flags)
     assert step.stats().replays == 1
 
 
 WAITS = {
-    "a kernel": Gate.launch,
+    "a kernel": Blocker.launch,
     "a replay": replayed,
     "Stream.synchronize": queued(relaunch.Stream.synchronize),
     "Stream.close": queued(relaunch.Stream.close),
@@ -146,23 +146,23 @@ WAITS = {
 
 @pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
 def test_other_threads_run_while_one_waits(wait):
-    gate, over = Gate(), threading.Event()
+    blocker, over = Blocker(), threading.Event()
     sample_kernels.load()
     interval = sys.getswitchinterval()
 
     def open_when_reached():
         while not over.is_set():
-            if gate.reached():
-                gate.open()
+            if blocker.reached():
+                blocker.release()
             time.sleep(0.001)
 
     helper = threading.Thread(target=open_when_reached)
     helper.start()
-    # So the helper runs only when the GIL is given up, and the gate fails if it never is.
+    # So the helper runs only when the GIL is given up, and the blocker fails if it never is.
     sys.setswitchinterval(1000)
     try:
-        wait(gate)
-        assert gate.reached()
+        wait(blocker)
+        assert blocker.reached()
     finally:
         sys.setswitchinterval(interval)
         over.set()
@@ -180,9 +180,9 @@ def test_a_forked_child_goes_on_and_the_parent_still_replays(run):
         for _ in range(3):
             step(x)
             fill(t, 5)
-        gate, busy = sample_kernels.Gate(), relaunch.Stream()
+        blocker, busy = sample_kernels.Blocker(), relaunch.Stream()
         with busy:
-            gate.launch()
+            blocker.launch()
         with relaunch.use_raw_stream("cuda:1", 7):
             child = os.fork()
             assert relaunch.get_raw_stream("cuda:1") == 7
@@ -203,7 +203,7 @@ def test_a_forked_child_goes_on_and_the_parent_still_replays(run):
             assert calls is None or calls == standin.calls()
             sys.exit()
         assert os.waitpid(child, 0)[1] == 0
-        gate.open()
+        blocker.release()
         busy.synchronize()
         step(x)
         fill(t.fill_(0), 5)
@@ -218,12 +218,12 @@ def test_queued_work_ends_before_the_interpreter_does(run):
         """
         import atexit, ctypes
         say = relaunch.kernel(ctypes.CFUNCTYPE(None, ctypes.c_int)(print))
-        gate, stream = sample_kernels.Gate(), relaunch.Stream()
+        blocker, stream = sample_kernels.Blocker(), relaunch.Stream()
         stream.__enter__()
-        gate.launch()
+        blocker.launch()
         say(42)
         k.fail(1234)
-        atexit.register(gate.open)
+        atexit.register(blocker.release)
         """
     )
     assert process.stdout == "42\n"

@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import sample_kernels
-from sample_kernels import Gate
+from sample_kernels import Blocker
 
 import relaunch
 
@@ -31,35 +31,35 @@ def test_the_default_stream_runs_in_the_caller_and_a_new_one_in_a_worker(k):
 
 
 def test_work_is_queued_and_runs_in_order(k):
-    gate, number = Gate(), np.zeros(1, np.int64)
+    blocker, number = Blocker(), np.zeros(1, np.int64)
     with relaunch.Stream() as stream:
-        gate.launch()
+        blocker.launch()
         for digit in range(1, 6):
             k.append(digit, number)
     assert number[0] == 0
-    gate.open()
+    blocker.release()
     stream.synchronize()
     assert number[0] == 12345
 
 
 def test_arguments_are_held_until_the_kernel_has_run(k):
-    gate, x = Gate(), np.zeros(4, np.float32)
+    blocker, x = Blocker(), np.zeros(4, np.float32)
     alive = weakref.ref(x)
     with relaunch.Stream() as stream:
-        gate.launch()
+        blocker.launch()
         k.add(4, 1.0, x)
     del x
     assert alive() is not None
-    gate.open()
+    blocker.release()
     stream.synchronize()
     assert alive() is None
 
 
 def test_an_event_orders_one_stream_after_another(k):
-    first, second, gate = relaunch.Stream(), relaunch.Stream(), Gate()
+    first, second, blocker = relaunch.Stream(), relaunch.Stream(), Blocker()
     number = np.zeros(1, np.int64)
     with first:
-        gate.launch()
+        blocker.launch()
         k.append(1, number)
         marked = relaunch.Event().record()
     marked.wait(second)
@@ -68,7 +68,7 @@ def test_an_event_orders_one_stream_after_another(k):
     done = relaunch.Event().record(stream=second)
     assert not marked.query()
     assert not done.query()
-    gate.open()
+    blocker.release()
     done.synchronize()
     assert marked.query()
     assert number[0] == 12

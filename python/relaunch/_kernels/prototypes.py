@@ -25,7 +25,7 @@ def find(preprocessed: str) -> dict[str, str]:
         # The address of a __global__ function is a stub's, and only its launcher can be called.
         if "global" in declaration[: declaration.index(head[-1])]:
             continue
-        # Of overloads in C++, the one that can be exported is extern "C".
+        # If C++ overloads a name, only the extern "C" function can be exported under it.
         if head[-1] not in prototypes or "extern" in head:
             parameters = words[start : _closing(words, start) + 1]
             prototypes[head[-1]] = " ".join(["void", head[-1], *_expand(parameters, aliases)])
@@ -33,11 +33,12 @@ def find(preprocessed: str) -> dict[str, str]:
 
 
 def _own_text(preprocessed: str) -> str:
-    pieces = _LINE_MARKER.split(preprocessed)
-    # A system header's macro, such as `bool`, is marked too, but on a line of its own.
+    parts = _LINE_MARKER.split(preprocessed)
+    # A macro from a system header, such as `bool`, is marked as system text even in the user's
+    # code. It is put on a line of its own, so it can be recognized and kept.
     own = [
         text
-        for flags, text in zip(["", *pieces[1::2]], pieces[::2], strict=True)
+        for flags, text in zip(["", *parts[1::2]], parts[::2], strict=True)
         if "3" not in flags.split() or text.split() in (["_Bool"], ["__restrict"])
     ]
     return _IGNORED.sub(" ", "".join(own))

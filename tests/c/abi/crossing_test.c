@@ -100,8 +100,8 @@ static int call_failing_add(void *add, const rln_value *args, int32_t count, rln
 }
 
 TEST(their_error_keeps_its_kind_and_passes_through_us_as_itself) {
-  rln_object *relay = function(call_failing_add, theirs("add"));
-  FAILS(TRY_CALL(theirs("apply"), object(relay), object(floats(1))), RLN_FUNCTION_ERROR,
+  rln_object *caller = function(call_failing_add, theirs("add"));
+  FAILS(TRY_CALL(theirs("apply"), object(caller), object(floats(1))), RLN_FUNCTION_ERROR,
         "cannot add -1");
   CHECK(!strcmp(rln_last_error_kind(), "IndexError"));
   EXPECT(first_error->type_index, RLN_TYPE_ERROR);

@@ -7,7 +7,7 @@
 #include "fixture.h"
 
 static void add(float *x, float amount) { x[0] += amount; }
-static void wait_for(sem_t *gate) { OK(sem_wait(gate)); }
+static void wait_for(sem_t *semaphore) { OK(sem_wait(semaphore)); }
 
 static int add_packed(void *self, const rln_value *args, int32_t count, rln_value *result) {
   (void)self, (void)count, (void)result;
@@ -39,17 +39,17 @@ static rln_status add_once(void *context, rln_stream stream) {
 }
 
 TEST_WITH_BOTH_KINDS(a_queued_kernel_holds_its_tensor_until_it_has_run) {
-  sem_t gate;
-  OK(sem_init(&gate, 0, 0));
+  sem_t semaphore;
+  OK(sem_init(&semaphore, 0, 0));
   rln_stream stream = use_new_stream();
   float value = 1;
   int drops = 0;
   rln_object *x = wrapped(&value, 1, &drops);
-  OK(TRY_CALL(C_KERNEL("void wait_for(void *gate)", wait_for), pointer(&gate)));
+  OK(TRY_CALL(C_KERNEL("void wait_for(void *semaphore)", wait_for), pointer(&semaphore)));
   OK(TRY_CALL(adder, object(x), real(2)));
   rln_object_release(x);
   CHECK(value == 1 && drops == 0);
-  OK(sem_post(&gate));
+  OK(sem_post(&semaphore));
   OK(rln_stream_synchronize(CPU, stream));
   CHECK(value == 3 && drops == 1);
 }

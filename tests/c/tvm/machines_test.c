@@ -129,7 +129,7 @@ TEST(a_vms_hit_tells_inputs_shapes_and_devices_apart) {
   EXPECT(vm->runs, 2 * 4 * 3);
 }
 
-TEST(a_vms_hit_inside_a_strangers_capture_is_recorded_into_it) {
+TEST(a_vms_hit_inside_a_foreign_capture_is_recorded_into_it) {
   machine *vm = started(copy_first_to_second);
   const rln_value args = two_numbers();
   rln_stream stream;

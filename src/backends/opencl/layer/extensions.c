@@ -1,13 +1,13 @@
-/* An extension's function is called through a pointer into the driver, past every layer. So for one
- * that enqueues, or that sets up a kernel, the application gets a relay, which refuses a capture.
- */
+/* An extension's function is called through a pointer straight into the driver, so no layer sees
+ * it. If it enqueues work or sets up a kernel, we give the application a wrapper instead, which
+ * makes a capture refuse that work. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "hooks.h"
 
-/* Their signatures are unknown, but OpenCL passes only integers and pointers, and under the Linux
- * calling conventions a function does not notice words beyond its own. */
+/* We do not know these functions' signatures. But OpenCL passes only integers and pointers, and
+ * under Linux's calling conventions a function ignores extra arguments. */
 #define WORDS                                                                               \
   void *a, void *b, void *c, void *d, void *e, void *f, void *g, void *h, void *i, void *j, \
       void *k, void *l, void *m, void *n, void *o, void *p
@@ -20,10 +20,10 @@ typedef struct {
   char name[];
 } extension;
 
-enum { RELAY_COUNT = 64 };
-static const extension *_Atomic relayed[RELAY_COUNT];
+enum { WRAPPER_COUNT = 64 };
+static const extension *_Atomic wrapped[WRAPPER_COUNT];
 
-/* `first` is the queue or the kernel, in nearly all of them; it is only compared. */
+/* In nearly every extension, `first` is the queue or the kernel. It is only compared. */
 RLNI_NOINLINE static bool announce(const extension *call, void *first) {
   if (call->enqueues) return layer_allows(first, call->name, "enqueues through an extension");
   rlni_cl_kernel_state *state = layer_kernel_state(first);
@@ -36,21 +36,21 @@ RLNI_NOINLINE static bool announce(const extension *call, void *first) {
   X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7)
 #define IN_OCTAL(X) \
   EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
-#define DEFINE_RELAY(index)                                                           \
-  static intptr_t relay_##index(WORDS) {                                              \
-    const extension *call = relayed[index];                                           \
+#define DEFINE_WRAPPER(index)                                                         \
+  static intptr_t wrapper_##index(WORDS) {                                            \
+    const extension *call = wrapped[index];                                           \
     return announce(call, a) ? call->function(ITS_WORDS) : RLNI_CL_INVALID_OPERATION; \
   }
-#define NAME_RELAY(index) relay_##index,
-IN_OCTAL(DEFINE_RELAY)
-static const any_call relays[RELAY_COUNT] = {IN_OCTAL(NAME_RELAY)};
+#define NAME_WRAPPER(index) wrapper_##index,
+IN_OCTAL(DEFINE_WRAPPER)
+static const any_call wrappers[WRAPPER_COUNT] = {IN_OCTAL(NAME_WRAPPER)};
 /* clang-format on */
 
 static bool starts_with(const char *text, const char *prefix) {
   return !strncmp(text, prefix, strlen(prefix));
 }
 
-static void *relay_for(const char *name, void *function) {
+static void *wrapper_for(const char *name, void *function) {
   const bool enqueues = function && starts_with(name, "clEnqueue");
   if (!function || (!enqueues && !starts_with(name, "clSetKernel"))) return function;
   const size_t size = strlen(name) + 1;
@@ -59,12 +59,12 @@ static void *relay_for(const char *name, void *function) {
     *fresh = (extension){(any_call)function, enqueues};
     memcpy(fresh->name, name, size);
   }
-  for (size_t i = 0; fresh && i < RELAY_COUNT; i++) {
+  for (size_t i = 0; fresh && i < WRAPPER_COUNT; i++) {
     const extension *present = NULL;
-    if (atomic_compare_exchange_strong(&relayed[i], &present, fresh)) return (void *)relays[i];
+    if (atomic_compare_exchange_strong(&wrapped[i], &present, fresh)) return (void *)wrappers[i];
     if (present->function == fresh->function) {
       free(fresh);
-      return (void *)relays[i];
+      return (void *)wrappers[i];
     }
   }
   layer_go_blind(fresh ? "more than 64 functions of extensions enqueue work or set up kernels"
@@ -74,12 +74,12 @@ static void *relay_for(const char *name, void *function) {
 }
 
 static void *hook_clGetExtensionFunctionAddress(const char *name) {
-  return relay_for(name, BELOW(clGetExtensionFunctionAddress)(name));
+  return wrapper_for(name, BELOW(clGetExtensionFunctionAddress)(name));
 }
 
 static void *hook_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform,
                                                            const char *name) {
-  return relay_for(name, BELOW(clGetExtensionFunctionAddressForPlatform)(platform, name));
+  return wrapper_for(name, BELOW(clGetExtensionFunctionAddressForPlatform)(platform, name));
 }
 
 void layer_hook_extensions(rlni_cl_slot *table) {
