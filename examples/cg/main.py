@@ -75,7 +75,7 @@ def compare(title: str, matrix: sparse.csr_array, device: relaunch.Device) -> No
         "eager": lambda: ours.solve(b, solver.iterate.__wrapped__),
         "replay": lambda: ours.solve(b),
     }
-    for _ in range(2):  # even a solve of one batch is captured before it is judged
+    for _ in range(2):  # so that even a solve of one batch is captured before it is compared
         ours.solve(b)
     results = {name: solve() for name, solve in solves.items()}
     residuals = {
@@ -112,7 +112,7 @@ def main() -> None:
         parser.error(f"--grid is from 2 to 4096, not {options.grid}")
     try:
         device = relaunch.device(options.device) if options.device else choose_device()
-        relaunch.device_names(device.type)  # says why, if there is no such device
+        relaunch.device_names(device.type)  # raises, with the reason, if there is no such device
         if options.matrix:
             title, matrix = options.matrix, matrices.read(options.matrix)
         else:

@@ -25,7 +25,7 @@ _ENTRY = {
 
 
 class UnusableMatrix(Exception):
-    """Says why, in one line."""
+    """The matrix cannot be used. The message says why, in one line."""
 
 
 def poisson(side: int) -> sparse.csr_array:

@@ -14,12 +14,14 @@ import relaunch
 
 HERE = Path(__file__).resolve().parent
 TOLERANCE = 1e-8  # on the residual, relative to b
-BATCH = 10  # iterations between two looks at the residual; even, so each starts with rz current
+# The iterations between two looks at the residual. Each one swaps `rz` and `next_rz`, so the number
+# must be even for the next batch to find the latest value in `rz`.
+BATCH = 10
 
 
 @relaunch.graphed
 def iterate(k, n, matrix, inverse_diagonal, vectors, scalars):
-    """61 launches: one batch of iterations, then the residual's square."""
+    """Runs one batch of iterations, and then computes the squared residual, in 61 launches."""
     x, r, z, p, q = vectors
     rz, next_rz, pq, rr = scalars
     for _ in range(BATCH):
@@ -45,7 +47,7 @@ def iteration_limit(n: int) -> int:
 
 
 class Solver:
-    """A system and its work space on one device. Their addresses stay, so every batch is a hit."""
+    """A system and its work space on one device. Their addresses are fixed, so batches replay."""
 
     def __init__(
         self, kernels: relaunch.Module, device: relaunch.Device, a: sparse.csr_array

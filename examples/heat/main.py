@@ -18,7 +18,7 @@ BATCH = 20  # time steps in one call
 
 @relaunch.graphed
 def advance(u, rate, width):
-    """The five-point stencil, in place. `rate` is zero on the edges, which so keep their heat."""
+    """The five-point stencil, in place. `rate` is zero on the edges, so they keep their heat."""
     inside = slice(width, -width)
     for _ in range(BATCH):
         above, below = u[: -2 * width], u[2 * width :]

@@ -89,7 +89,7 @@ def serve(shard, device, steps):
         buckets={"batch": BUCKETS},
         pad={"x": relaunch.Pad({0: "batch"}, fill=0)},
         trim={0: "batch"},
-        strict=True,  # a rank that cannot replay raises; it never drifts off into eager calls
+        strict=True,  # A rank that cannot replay raises, so it never falls out of step.
     )
     # Every rank captures the same graphs in the same order, and after the seal none captures alone.
     for batch in reversed(BUCKETS):

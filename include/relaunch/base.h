@@ -17,8 +17,8 @@ extern "C" {
 #define RLN_API __attribute__((visibility("default")))
 #define RLN_VERSION "0.1.0"
 
-/* 0 on success. Negative values, and those from RLN_USER_STATUS up, are for users: a function's
- * own status passes through the library unchanged. */
+/* A status is 0 on success. Negative values, and those from RLN_USER_STATUS up, are for users. The
+ * status of a user's function passes through the library unchanged. */
 typedef int32_t rln_status;
 enum {
   RLN_OK = 0,

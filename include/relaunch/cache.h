@@ -22,11 +22,11 @@ typedef struct rln_bucket_dimension rln_bucket_dimension;
 
 typedef struct {
   uint32_t struct_size, flags;
-  uint32_t max_graphs;           /* 0: 256 */
-  uint32_t check;                /* record every Nth hit again and compare; 0: RELAUNCH_CHECK */
-  uint64_t max_bytes;            /* 0: no cap */
-  uint32_t capture_mode;         /* CUDA's */
-  uint32_t word_name_count;      /* how many of `word_names` there are */
+  uint32_t max_graphs;      /* 0 means 256 */
+  uint32_t check;           /* record every Nth hit again and compare; 0 reads RELAUNCH_CHECK */
+  uint64_t max_bytes;       /* 0 means no cap */
+  uint32_t capture_mode;    /* one of RLN_CAPTURE_*; only CUDA uses it */
+  uint32_t word_name_count; /* how many of `word_names` there are */
   const char *const *word_names; /* what rln_cache_explain calls each word of a key; copied */
   const char *name;              /* for logs and profiles; copied */
 
@@ -39,13 +39,13 @@ typedef struct {
   size_t trim_count;
 } rln_cache_options;
 
-/* Capture on a stream of the library's, which is then the current one, and not on the caller's.
- * Back ends that run work as they record it (CPU, OpenCL) have no need to, and ignore it. */
+/* Captures on a stream that the library owns, and not on the caller's. That stream is current while
+ * the body runs. The CPU and OpenCL ignore this, since they run work as they record it. */
 enum { RLN_CALL_OWN_STREAM = 1 };
 
-/* The simplest call, whose arguments are opaque words; call.h has typed ones. It is copied as the
- * key, and compared in full. Put in `words` all that the launches depend on: addresses, sizes and
- * the bits of scalars. */
+/* The simplest call, whose arguments are opaque words; call.h has typed ones. The device, the id
+ * and the words are the key, which is copied and compared in full. Put in `words` everything that
+ * the launches depend on: addresses, sizes and the bits of scalars. */
 typedef struct {
   uint32_t struct_size, flags;
   rln_device device;
@@ -67,8 +67,8 @@ typedef struct {
   uint32_t struct_size; /* the caller sets this, and the library the rest */
   uint32_t how;
   rln_object *result; /* from rln_capture_set_result, or NULL; the caller releases it */
-  /* Why the call ran eagerly, or what check mode found, the first time that the cache has this to
-   * say; else NULL. Borrowed until the thread's next call into the library. */
+  /* Says why the call ran eagerly, or what check mode found. It is NULL unless this is the first
+   * call with that reason. The text is borrowed until the thread's next call into the library. */
   const char *notice;
   /* The code of that reason, on every call that has one, also when a strict cache fails. */
   rln_reason reason;
@@ -97,8 +97,8 @@ typedef struct {
 /* `options` (NULL: the defaults) is not kept. The caller owns the cache. Legal during capture. */
 RLN_API rln_status rln_cache_create(const rln_cache_options *options, rln_cache **out_cache);
 
-/* Gives up the caller's cache (or NULL), once no other thread uses it. Waits for replays under way.
- * Legal during capture: the graphs are then destroyed afterwards. */
+/* Gives up the caller's cache, which may be NULL. No other thread may still be using it. Waits for
+ * replays under way. Legal during capture, in which case the graphs are destroyed afterwards. */
 RLN_API void rln_cache_destroy(rln_cache *cache);
 
 /* Has the effect of one run of `body` on the device's current stream. The body launches its work
@@ -108,8 +108,8 @@ RLN_API void rln_cache_destroy(rln_cache *cache);
 RLN_API rln_status rln_cache_run(rln_cache *cache, const rln_call *call, rln_body body,
                                  void *context, rln_outcome *out_outcome);
 
-/* The same, and leaves the key captured: runs the body eagerly, then again to record it without
- * launching. The outcome's result is the first run's. */
+/* Like rln_cache_run, but also leaves the key captured. It runs the body eagerly, and then runs it
+ * again to record it without launching anything. The outcome has the first run's result. */
 RLN_API rln_status rln_cache_precapture(rln_cache *cache, const rln_call *call, rln_body body,
                                         void *context, rln_outcome *out_outcome);
 
@@ -135,8 +135,8 @@ RLN_API rln_status rln_cache_stats(rln_cache *cache, rln_stats *out_stats);
  * cache first had them. RLN_NOT_FOUND past the last. Legal during capture. */
 RLN_API rln_status rln_cache_refusal(rln_cache *cache, size_t index, rln_refusal *out_refusal);
 
-/* Why calls were not replayed, in words; and the graphs in Graphviz's language. The caller frees
- * the text with free(). Legal during capture. */
+/* The first says in words why calls were not replayed, and the second draws the graphs in
+ * Graphviz's language. The caller frees the text with free(). Legal during capture. */
 RLN_API rln_status rln_cache_explain(rln_cache *cache, char **out_text);
 RLN_API rln_status rln_cache_to_dot(rln_cache *cache, char **out_text);
 

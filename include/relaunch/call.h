@@ -55,14 +55,16 @@ typedef struct {
   } as;
 } rln_argument;
 
-/* Beside RLN_CALL_OWN_STREAM: leave the key captured, as rln_cache_precapture does. */
+/* This flag leaves the key captured, as rln_cache_precapture does. RLN_CALL_OWN_STREAM is the other
+ * flag that a typed call may have. */
 enum { RLN_CALL_PRECAPTURE = 2 };
 
 /* Argument i belongs to the cache's parameter i, if it has that many. */
 typedef struct {
   uint32_t struct_size, flags;
-  rln_device device; /* zeros: that of the first tensor that is on a device, or else the CPU */
-  uint64_t id;       /* tells apart the bodies that share a cache */
+  /* Zeros mean the device of the first tensor that is not in host memory, or else the CPU. */
+  rln_device device;
+  uint64_t id; /* tells apart the bodies that share a cache */
   const rln_argument *arguments;
   size_t argument_count;
 } rln_typed_call;

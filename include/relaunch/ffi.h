@@ -56,7 +56,8 @@ typedef struct {
   uint64_t byte_offset;
 } rln_tensor;
 
-/* Bytes that a value does not use are zero. An argument is a view; a result is owned. */
+/* Bytes that a value does not use must be zero. A value that is passed as an argument is a view,
+ * which holds no reference. A value that is returned as a result is owned by the caller. */
 typedef struct {
   int32_t type_index;
   uint32_t small_length;
@@ -72,7 +73,7 @@ typedef struct {
   } as;
 } rln_value;
 
-/* Views: they take no reference. A NULL object is None. */
+/* These make views, so they take no reference. A NULL object gives None. */
 RLN_API rln_value rln_value_of_device(rln_device device);
 RLN_API rln_value rln_value_of_object(rln_object *object);
 
@@ -85,7 +86,8 @@ RLN_API void rln_value_release(rln_value *value);
 /* "Device", "int", ... as static text. */
 RLN_API const char *rln_type_name(int32_t type_index);
 
-/* Each reads a value, or fails with both type names. What it gives is borrowed from the value. */
+/* Each reads a value of one type. For a value of another type, it fails with an error that names
+ * both. What it gives is borrowed from the value. */
 RLN_API rln_status rln_value_to_device(const rln_value *value, rln_device *out_device);
 RLN_API rln_status rln_value_to_string(const rln_value *value, const char **out_text,
                                        size_t *out_size);
@@ -112,8 +114,9 @@ RLN_API rln_status rln_tensor_empty(rln_device device, rln_dtype dtype, const in
 RLN_API rln_status rln_tensor_wrap(const rln_tensor *view, void *owner, void (*drop)(void *),
                                    rln_object **out_tensor);
 
-/* A packed function. `result` starts as None. One made here fails by returning a status, usually
- * rln_set_error's; one in a module returns nonzero, after rln_set_error or TVM-FFI's equivalent. */
+/* A packed function. `result` starts as None. A function given to rln_function_create fails by
+ * returning a status, usually that of rln_set_error. A function in a module fails by calling
+ * rln_set_error, or TVM-FFI's equivalent, and returning any nonzero number. */
 typedef int (*rln_packed)(void *self, const rln_value *args, int32_t count, rln_value *result);
 
 /* `drop` (may be NULL) gets `self` with the last release, and not on failure. */
@@ -125,10 +128,10 @@ RLN_API rln_status rln_function_create(void *self, rln_packed call, void (*drop)
 RLN_API rln_status rln_function_call(rln_object *function, const rln_value *args, int32_t count,
                                      rln_value *out_result);
 
-/* A kernel returns nothing. On the CPU a call is launched on the current stream, and holds its
- * objects until it has run, or as long as the graph that recorded it; the memory behind a tensor
- * pointer stays the caller's. Given tensors on another device it is a host launcher: it is called
- * at once, and reads the current stream itself. */
+/* Makes a kernel of a packed function that returns nothing. On the CPU, a call is launched on the
+ * current stream. It holds its object arguments until it has run, or for as long as the graph that
+ * recorded it, but the memory behind a tensor pointer stays the caller's. With tensors on another
+ * device, the function is called at once, and must launch its own work on the current stream. */
 RLN_API rln_status rln_kernel_create(const char *name, rln_object *function,
                                      rln_object **out_kernel);
 
@@ -139,8 +142,9 @@ RLN_API rln_status rln_kernel_create(const char *name, rln_object *function,
 RLN_API rln_status rln_kernel_from_c(const char *prototype, void (*address)(void),
                                      rln_object *owner, rln_object **out_kernel);
 
-/* The registry. A name that is taken is an error unless `replace` is set; a NULL function removes
- * the name. A look-up that we cannot answer goes on to TVM-FFI's registry, when attached. */
+/* Set and look up functions by name. Setting a name that is taken is an error unless `replace` is
+ * set, and a NULL function removes the name. If TVM-FFI is attached, a name that our registry lacks
+ * is looked up in TVM-FFI's. */
 RLN_API rln_status rln_registry_set(const char *name, rln_object *function, int32_t replace);
 RLN_API rln_status rln_registry_get(const char *name, rln_object **out_function);
 
@@ -148,7 +152,7 @@ RLN_API rln_status rln_registry_get(const char *name, rln_object **out_function)
  * of the process. Loading runs its constructors, so do it outside a capture. */
 RLN_API rln_status rln_module_load(const char *path, rln_object **out_module);
 
-/* One of a module's functions: as it is, or as a kernel. */
+/* Give one of a module's functions, either as it is or as a kernel. */
 RLN_API rln_status rln_module_function(rln_object *module, const char *name,
                                        rln_object **out_function);
 RLN_API rln_status rln_module_kernel(rln_object *module, const char *name, rln_object **out_kernel);

@@ -24,8 +24,8 @@ RLN_API rln_status rln_device_name(rln_device device, char *out_name, size_t cap
  * Legal during capture. */
 RLN_API rln_status rln_stream_create(rln_device device, rln_stream *out_stream);
 
-/* Work already queued still runs; on the CPU this waits for it and reports its error. Accepts NULL.
- * Legal during capture, for a stream that is not part of it. */
+/* Destroys a stream, which may be NULL. Work already queued still runs. On the CPU this waits for
+ * that work and reports its error. Legal during capture, for a stream that is not part of it. */
 RLN_API rln_status rln_stream_destroy(rln_device device, rln_stream stream);
 
 /* Waits for the stream's work, and reports the first error in it, once. Refuses a capture. */
@@ -35,14 +35,17 @@ RLN_API rln_status rln_stream_synchronize(rln_device device, rln_stream stream);
 RLN_API rln_status rln_stream_is_capturing(rln_device device, rln_stream stream,
                                            int32_t *out_capturing);
 
-/* The caller owns the event, and may destroy it (or NULL) while it is pending. Recording on one
- * stream and waiting on another forks a capture, and the reverse joins it. Legal during capture. */
+/* The caller owns the event, and may destroy it (or NULL) while it is pending. During a capture,
+ * another stream joins the capture by waiting for an event that was recorded on the captured
+ * stream. The captured stream must later wait for that stream's work in the same way. Legal during
+ * capture. */
 RLN_API rln_status rln_event_create(rln_device device, rln_event *out_event);
 RLN_API rln_status rln_event_destroy(rln_device device, rln_event event);
 RLN_API rln_status rln_event_record(rln_device device, rln_event event, rln_stream stream);
 RLN_API rln_status rln_stream_wait_event(rln_device device, rln_stream stream, rln_event event);
 
-/* Ask for, or wait for, the work before the event's last record. Both refuse a capture. */
+/* The first asks whether the work before the event's last record has ended, and the second waits
+ * for it. Both refuse a capture. */
 RLN_API rln_status rln_event_query(rln_device device, rln_event event, int32_t *out_done);
 RLN_API rln_status rln_event_synchronize(rln_device device, rln_event event);
 
@@ -71,8 +74,8 @@ RLN_API rln_status rln_download(rln_device device, rln_stream stream, void *host
 RLN_API rln_status rln_launch_host(rln_stream stream, void (*fn)(void *args), const void *args,
                                    size_t size);
 
-/* From inside such a function: fails the launch, or the stream's next synchronize, with `status`.
- * Copies the message. Legal during capture. */
+/* A function that rln_launch_host has launched calls this to fail. `status` is then returned by the
+ * launch, or by the stream's next synchronize. Copies the message. Legal during capture. */
 RLN_API void rln_kernel_fail(rln_status status, const char *message);
 
 /* The rest are for a body, on the thread that runs it, and are legal during capture. */
@@ -85,13 +88,15 @@ RLN_API rln_status rln_capture_hold(void *owner, void (*drop)(void *));
 /* Makes `result` (retained; may be NULL) the outcome of this run, and of each replay of it. */
 RLN_API rln_status rln_capture_set_result(rln_object *result);
 
-/* Refuses the capture, if there is one: for a body that knows it cannot be replayed. Copies. */
+/* A body calls this if it knows that it cannot be replayed. It refuses the capture, if there is
+ * one. Copies `reason`. */
 RLN_API void rln_capture_refuse(const char *reason);
 
-/* A graph break. Ends one graph and begins the next; `fn` runs between them on every call, in
- * order, with the current stream of `device`. A CPU stream is synchronized first. While recording,
- * `fn` may run only after the body has returned, so it passes results on in fixed buffers. Takes
- * `context`, on failure too, and calls `drop` (may be NULL) when done with it. */
+/* Makes a graph break: `fn` runs on every call, after the work launched so far and before the work
+ * launched next. It gets the current stream of `device`, and a CPU stream is synchronized first.
+ * During a capture, `fn` may not run until the body has returned, so it must pass its results on in
+ * fixed buffers. Takes `context`, even on failure, and calls `drop` (may be NULL) when done with
+ * it. */
 RLN_API rln_status rln_capture_break(rln_device device, const char *name, rln_body fn,
                                      void *context, void (*drop)(void *));
 

@@ -9,11 +9,11 @@
 extern "C" {
 #endif
 
-/* Switches the layer on, by adding it to OPENCL_LAYERS. The loader reads that at the process's
- * first OpenCL call: after it, or under a loader that has no layers, calls run eagerly and the
- * cache keeps the reason. `layer_path` is not kept; NULL is the file beside this library, or else
- * on the library search path. Opens no driver. Any thread, while no other uses the environment;
- * legal during capture. */
+/* Switches the layer on, by adding it to OPENCL_LAYERS. The loader reads that variable at the
+ * process's first OpenCL call. If this comes later, or the loader has no layers, calls run eagerly
+ * and the cache keeps the reason. `layer_path` is not kept. If it is NULL, the layer is looked for
+ * beside this library, and then on the library search path. Opens no driver. Any thread, while no
+ * other uses the environment; legal during capture. */
 RLN_API rln_status rln_opencl_enable(const char *layer_path);
 
 /* The device on which `queue`, a live cl_command_queue, runs. Devices are numbered across all

@@ -14,7 +14,7 @@ typedef rln_status (*rln_body)(void *context, rln_stream stream);
 /* The table stores any handle without looking at it or owning it. Each function here acts on the
  * calling thread alone, may be called from any thread, and is legal during capture. */
 
-/* NULL on a new thread, and for a device that rln_stream_set_current would refuse. */
+/* Gives NULL on a new thread, and for a device that rln_stream_set_current would refuse. */
 RLN_API rln_stream rln_stream_current(rln_device device);
 
 /* `out_previous` may be NULL. */
@@ -26,9 +26,9 @@ RLN_API rln_status rln_stream_set_current(rln_device device, rln_stream stream,
 RLN_API rln_status rln_with_stream(rln_device device, rln_stream stream, rln_body body,
                                    void *context);
 
-/* A scope that need not end in order, for coroutines and generators: once all have ended, the
- * original stream is back. `owner` is any address, only compared; rln_scope_end ends this thread's
- * latest scope with that owner. */
+/* Make `stream` current, and undo that. These scopes may end in any order, which coroutines and
+ * generators need. Once all have ended, the original stream is back. `owner` is any address, and is
+ * only compared: rln_scope_end ends this thread's latest scope with that owner. */
 RLN_API rln_status rln_scope_begin(const void *owner, rln_device device, rln_stream stream);
 RLN_API rln_status rln_scope_end(const void *owner);
 

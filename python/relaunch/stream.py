@@ -41,7 +41,7 @@ class _OwningContext(StreamContext):
         _open_contexts.remove(self)
 
 
-# A context may be entered for good and dropped, and its handle must not die while it is current.
+# A program may enter a context, never exit it, and drop it. Its stream must stay alive even then.
 _open_contexts: list[_OwningContext] = []
 
 
@@ -80,7 +80,7 @@ def _identify(stream: Any) -> tuple[Device | None, int]:
 
 def _named_cuda_device(stream: Any) -> Device | None:
     device = getattr(stream, "device", None)
-    # As PyTorch, cuda.core and CuPy spell it. CuPy's default streams say -1.
+    # PyTorch, cuda.core and CuPy each name the device differently. CuPy's default streams say -1.
     for owner, name in ((device, "index"), (device, "device_id"), (stream, "device_id")):
         index = getattr(owner, name, None)
         if isinstance(index, int) and index >= 0:
@@ -119,7 +119,7 @@ class TorchStreamContext:
     def __enter__(self) -> TorchStreamContext:
         theirs = self.torch_context
         if type(theirs) is self._cuda.StreamContext:
-            # It keeps what to restore in itself, so one object could not be nested or shared.
+            # PyTorch's context stores the stream to restore, so each entry needs its own copy.
             theirs = copy.copy(theirs)
         before = self._torch_streams()
         entered = False
@@ -153,7 +153,7 @@ class TorchStreamContext:
                 ours.__exit__(*exception)
 
     def _torch_streams(self) -> list[Any]:
-        """The current streams that the context may change, the current device's last."""
+        """The current streams that the context may change. The current device's comes last."""
         if not self._cuda.is_available():
             return []
         targets = (getattr(self.torch_context, name, None) for name in ("stream", "capture_stream"))
@@ -166,8 +166,9 @@ class TorchStreamContext:
 
 
 def use_torch_stream(context: Any = None) -> TorchStreamContext:
-    """A context that enters `torch.cuda.stream(s)` or `torch.cuda.graph(g)`, and follows it.
+    """A context that makes PyTorch's current stream ours too.
 
-    With no argument it makes PyTorch's current stream ours. Raises ImportError without PyTorch.
+    It first enters `context`, if that is given: `torch.cuda.stream(s)` or `torch.cuda.graph(g)`.
+    Raises ImportError without PyTorch.
     """
     return TorchStreamContext(context)

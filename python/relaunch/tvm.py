@@ -14,7 +14,7 @@ VM = TypeVar("VM")
 
 
 class VMCache(CacheControls):
-    """The cache of one VM. While this lives so do the VM's graphs and storage."""
+    """The cache of one VM. It keeps the VM's graphs and storage alive."""
 
     def __init__(self, cache: _core.Cache) -> None:
         self._cache = cache
@@ -35,7 +35,7 @@ def install(
     """
     caps = limits(max_graphs, max_bytes, check)
     try:
-        # Loaded later, TVM would find its names taken.
+        # If TVM were loaded after us, it would find its names taken.
         importlib.import_module("tvm")
     except ImportError as error:
         raise ImportError(f"relaunch.tvm.install needs the apache-tvm package: {error}") from error
@@ -43,7 +43,7 @@ def install(
         _core._tvm_install(*caps, strict)
         return
     session.import_python_module(f"{__package__}.tvm_worker")
-    # As text, since Disco's integers are signed.
+    # The caps are sent as text, since Disco's integers are signed and might not hold them.
     session.get_global_func("relaunch.tvm.install")(*map(str, caps), int(bool(strict)))
 
 
@@ -62,7 +62,7 @@ def _module_of(vm: object) -> Any:
 def route_kernels(vm: VM) -> VM:
     """Lets the CPU kernels of `vm` be recorded, by taking its instrument hook. Returns `vm`.
 
-    Without this they run eagerly. CUDA needs none of it. Not while the VM runs.
+    Without this they run eagerly. CUDA does not need it. Do not call it while the VM is running.
     """
     module = _module_of(vm)
     _core._tvm_route_kernels(module.__chandle__())

@@ -9,7 +9,7 @@ import tvm_ffi
 
 from . import _core, tvm
 
-# Workers may be threads of one process.
+# Workers may be threads of one process, and TVM's registry has no lock.
 _installing = threading.Lock()
 
 
@@ -32,8 +32,8 @@ for _name, _function in _FUNCTIONS.items():
 
 if __name__ == "__main__":
     worker = importlib.import_module("tvm.exec.disco_worker")
-    # TVM 0.27 imports this before the library that it needs, and so leaves it out of a worker.
+    # A worker needs this. TVM 0.27 tries to import it too early, before its library is loaded.
     importlib.import_module("tvm.runtime.disco.session")
-    # As in TVM's own entry point: the controller has gone.
+    # These mean that the controller has gone. TVM's own entry point ignores them too.
     with contextlib.suppress(OSError, KeyboardInterrupt):
         worker.main()

@@ -11,7 +11,8 @@
 #define RLNI_SHARED __attribute__((visibility("default")))
 #define RLNI_HIDDEN __attribute__((visibility("hidden")))
 #define RLNI_COLD __attribute__((cold, noinline))
-/* Starts on a cache line: for a call of a few cycles, crossing one costs as much as the work. */
+/* Aligns a function to a cache line. If it takes only a few cycles, crossing a line would cost as
+ * much as its work. */
 #define RLNI_HOT __attribute__((aligned(64), noinline))
 #define RLNI_NOINLINE __attribute__((noinline))
 #define RLNI_INLINE static inline __attribute__((always_inline))

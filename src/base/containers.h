@@ -49,7 +49,8 @@ typedef struct {
 /* Some range that overlaps [begin, end), or NULL. */
 rlni_range *rlni_ranges_find(const rlni_ranges *ranges, uintptr_t begin, uintptr_t end);
 
-/* Adds a range in place of those it overlaps: grown to cover them, with their flags, if `merge`. */
+/* Adds a range, and removes those that it overlaps. With `merge`, the new range grows to cover them
+ * and takes on their flags. */
 rlni_range *rlni_ranges_add(rlni_ranges *ranges, rlni_range range, bool merge);
 void rlni_ranges_remove(rlni_ranges *ranges, rlni_range *range);
 void rlni_ranges_clear(rlni_ranges *ranges);

@@ -7,7 +7,8 @@
 
 #include "base/error.h"
 
-/* A type's first row is its name; later ones are what TVM-FFI and PyTorch also call it. */
+/* The first row for a type has its name. Later rows are other names that TVM-FFI and PyTorch
+ * use. */
 static const struct {
   char name[13];
   uint8_t type;

@@ -22,10 +22,10 @@ RLNI_INLINE uint64_t rlni_device_word(rln_device device) {
 /* Code outside src/backends asks for a trait, and never for a device's type. Types with no back end
  * have traits too, since their tensors can be arguments. */
 enum {
-  RLNI_DEVICE_IS_HOST = 1,       /* its memory is the host's, and its kernels are host functions */
-  RLNI_DEVICE_IS_PINNED = 2,     /* host memory that a GPU can use, so no launch belongs on it */
-  RLNI_DEVICE_HAS_ADDRESSES = 4, /* otherwise a tensor's `data` is a handle, such as a cl_mem */
-  RLNI_DEVICE_HAS_CUDA_STREAMS = 8,   /* so any library's launches on it can be captured */
+  RLNI_DEVICE_IS_HOST = 1,   /* its memory is the host's, and its kernels are host functions */
+  RLNI_DEVICE_IS_PINNED = 2, /* host memory that a GPU can use; it never chooses a call's device */
+  RLNI_DEVICE_HAS_ADDRESSES = 4,    /* otherwise a tensor's `data` is a handle, such as a cl_mem */
+  RLNI_DEVICE_HAS_CUDA_STREAMS = 8, /* so any library's launches on it can be captured */
   RLNI_DEVICE_HAS_DLPACK_STREAMS = 16 /* __dlpack__ takes a stream for it */
 };
 extern RLNI_SHARED const uint8_t rlni_device_traits[RLN_MAX_DEVICE_TYPE + 1];
@@ -38,7 +38,8 @@ RLNI_INLINE bool rlni_is_host(rln_device device) {
   return rlni_device_has(device, RLNI_DEVICE_IS_HOST);
 }
 
-/* Takes wide numbers, so that a front end's are refused by their own value. */
+/* Takes 64-bit numbers, so that a front end's huge value is refused and not cut down to a valid
+ * one. */
 rln_status rlni_device_check(int64_t type, int64_t id);
 
 typedef struct {

@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 
-/* By DLPack's code. A name with `bits` has no other width, and does not spell it. */
+/* Indexed by DLPack's code. A type with `bits` has only that width, so its name leaves the width
+ * out. */
 static const struct {
   char name[20];
   uint8_t bits;
@@ -28,7 +29,7 @@ static const struct {
              {"float6_e3m2fn", 6},
              {"float4_e2m1fn", 4}};
 
-/* From 1 to `limit`, with no leading zero; else 0. */
+/* Reads a number from 1 to `limit` that has no leading zero. Gives 0 for anything else. */
 static unsigned read_number(const char **text, unsigned limit) {
   unsigned number = 0;
   for (; **text >= '0' && **text <= '9'; ++*text) {

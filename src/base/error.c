@@ -99,7 +99,7 @@ rln_status rlni_error_raise(rlni_error *error) {
     rlni_error_discard(error);
     return status;
   }
-  /* Releasing an origin runs foreign code, which may fail in its turn. */
+  /* Releasing an error's origin runs foreign code, which may set another error. */
   do rlni_error_discard(&errors->last);
   while (errors->last.origin || errors->last.long_message);
   errors->last = *error;

@@ -20,7 +20,7 @@ typedef struct {
 RLNI_COLD void rlni_set_error(rln_status status, int32_t driver_code, const char *format, ...)
     RLNI_PRINTF(3, 4);
 
-/* Macros, so that analysis sees which status comes back. */
+/* These are macros so that static analysis can see which status they give. */
 #define rlni_fail(status, ...) (rlni_set_error(status, 0, __VA_ARGS__), (rln_status)(status))
 #define rlni_out_of_memory() rlni_fail(RLN_OUT_OF_MEMORY, "out of host memory")
 #define RLNI_REQUIRE(pointer)                                                       \
@@ -32,15 +32,17 @@ RLNI_COLD void rlni_set_error(rln_status status, int32_t driver_code, const char
 /* This thread's error; NULL if it has had none. */
 rlni_error *rlni_error_current(void);
 
-/* Move the error out and back in, so that the first one survives clean-up or changes thread. */
+/* These move the thread's error out and back in, so that it can survive clean-up or go to another
+ * thread. */
 void rlni_error_take(rln_status status, rlni_error *out_error);
 rln_status rlni_error_raise(rlni_error *error);
 void rlni_error_discard(rlni_error *error);
 
-/* Gives a callee's failure a message, if it recorded none since `serial`. */
+/* Sets an error message for a callee that failed without setting one. `serial` is the thread's
+ * `error_serial` from before the call. */
 rln_status rlni_error_ensure(rln_status status, uint32_t serial, const char *who);
 
-/* A copy of `text` that lasts until this thread's next one. */
+/* Gives a copy of `text`, which lasts until this thread calls this function again. */
 const char *rlni_notice(const char *text);
 
 void rlni_log(int32_t level, const char *format, ...) RLNI_PRINTF(2, 3);

@@ -7,7 +7,7 @@
 /* Whether a profiler is attached. The first call looks for one. */
 bool rlni_nvtx_attached(void);
 
-/* Only when attached. */
+/* Call these only if a profiler is attached. */
 void rlni_nvtx_push(const char *what, const char *name);
 void rlni_nvtx_pop(void);
 

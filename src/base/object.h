@@ -8,11 +8,12 @@ typedef void (*rlni_finalizer)(void *object);
 enum { RLNI_PLAIN_OBJECT = 64 };
 enum { RLNI_DELETE_CONTENTS = 1, RLNI_DELETE_STORAGE = 2 }; /* a deleter's flags */
 
-/* `size` bytes that start with an rln_object and are otherwise uninitialized; NULL, with the error
- * set, if memory ran out. `finalize` (may be NULL) runs with the last strong reference. */
+/* Allocates `size` bytes that start with an rln_object and are otherwise uninitialized. Gives NULL,
+ * with the error set, if memory ran out. `finalize` (may be NULL) runs when the last strong
+ * reference is released. */
 void *rlni_object_new(size_t size, int32_t type_index, rlni_finalizer finalize);
 
-/* Whether we made `object`, with this finalizer: that is how our kinds are told apart. */
+/* Whether we made `object` with this finalizer. Our kinds of object are told apart in this way. */
 bool rlni_object_is(const rln_object *object, rlni_finalizer finalize);
 
 /* rln_object_release, as a `drop` callback. */

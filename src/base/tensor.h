@@ -63,8 +63,8 @@ RLNI_INLINE const void *rlni_tensor_handle(const rln_tensor *tensor) {
   return rlni_device_has(tensor->device, RLNI_DEVICE_HAS_ADDRESSES) ? NULL : tensor->data;
 }
 
-/* What a watched run knows the tensor's memory by. That is its extent; or, where `data` is a
- * handle, one byte at the handle, which stands for the whole buffer. */
+/* The range by which a watched run identifies the tensor's memory. That is usually its extent.
+ * Where `data` is a handle, it is one byte at the handle, which stands for the whole buffer. */
 static inline rlni_span rlni_tensor_span(const rln_tensor *tensor) {
   const rlni_span extent = rlni_tensor_extent(tensor);
   const uintptr_t handle = (uintptr_t)rlni_tensor_handle(tensor);

@@ -23,7 +23,7 @@ void rlni_wait(rlni_lock_name lock) {
   void *token = rlni_blocking_begin(true);
   rlni_wait_on(lock, &locks[lock].changed);
   if (!token) return;
-  /* The interpreter's lock comes before ours. */
+  /* The interpreter's lock must be taken before ours, or the two could deadlock. */
   rlni_unlock(lock);
   rlni_blocking_end(token);
   rlni_lock(lock);

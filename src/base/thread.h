@@ -6,7 +6,8 @@
 
 #include "base/compiler.h"
 
-/* Kept small: a library opened at run time takes this from glibc's spare static TLS. */
+/* Keep this small. If the library is opened at run time, this has to fit in glibc's spare static
+ * TLS. */
 typedef struct {
   struct rlni_streams *streams;
   struct rlni_capture *capture; /* the watched or recorded run in progress */
@@ -20,7 +21,7 @@ typedef struct {
 extern RLNI_SHARED _Thread_local rlni_thread_state rlni_thread
     __attribute__((tls_model("initial-exec")));
 
-/* Held briefly, never around users' code, and nested only in this order. */
+/* These are held briefly and never around users' code. They may be nested only in this order. */
 typedef enum {
   RLNI_LOCK_DRIVERS,
   RLNI_LOCK_CACHES,
@@ -34,14 +35,15 @@ void rlni_lock(rlni_lock_name lock);
 void rlni_unlock(rlni_lock_name lock);
 void rlni_wake(rlni_lock_name lock);
 
-/* Waits for rlni_wake, or for nothing: loop on the condition. The lock is let go meanwhile. */
+/* Releases the lock and waits for rlni_wake. It may also return early, so call it in a loop. */
 void rlni_wait(rlni_lock_name lock);
 void rlni_wait_on(rlni_lock_name lock, pthread_cond_t *condition);
 
 /* How many forks lie between the first process and this one. */
 extern RLNI_HIDDEN uint32_t rlni_fork_generation;
 
-/* Has `repair` run in a forked child, with one thread left and the lock held. One for each lock. */
+/* Registers `repair` to run in a forked child, where one thread is left and the lock is held. Each
+ * lock can have one such function. */
 void rlni_on_fork(rlni_lock_name lock, void (*repair)(void));
 
 /* Lets a front end give up its interpreter's lock while we wait (`waits`) or run kernels. */

@@ -51,7 +51,8 @@ rln_status rlni_tvm_library_open(const char *path, rlni_tvm_library *out_library
   const void *symbol = dlsym(handle, "TVMFFIGetVersion");
   if (symbol && dladdr(symbol, &where) && where.dli_fname) name = where.dli_fname;
   RLNI_TRY(resolve(name, out_library));
-  /* Modules that were not linked to it expect its symbols to be global, as tvm_ffi makes them. */
+  /* tvm_ffi makes the library's symbols global, and modules that were not linked to it rely on
+   * that. */
   dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
   out_library->path = strdup(name);
   return out_library->path ? RLN_OK : rlni_out_of_memory();

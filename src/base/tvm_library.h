@@ -13,7 +13,8 @@ typedef struct {
   uint32_t major, minor, patch;
 } rlni_tvm_version;
 
-/* Name, result and parameters. Values travel as void pointers: this layer does not know them. */
+/* Each row has a name, a result and parameters. Values are void pointers here, since this layer
+ * does not know their type. */
 #define RLNI_TVM_CALLS(X)                                             \
   X(TVMFFIGetVersion, void, (rlni_tvm_version *))                     \
   X(TVMFFIEnvGetStream, void *, (int32_t, int32_t))                   \
@@ -39,7 +40,8 @@ extern RLNI_HIDDEN const rlni_tvm_library *_Atomic rlni_tvm;
 void *rlni_tvm_library_loaded(void);
 bool rlni_tvm_library_disabled(void);
 
-/* Opens `path`, or the loaded copy, and checks its version. The caller frees `path` in it. */
+/* Opens `path`, or the copy that is already loaded, and checks its version. The caller frees
+ * `out_library->path`. */
 rln_status rlni_tvm_library_open(const char *path, rlni_tvm_library *out_library);
 
 #endif

@@ -1,4 +1,4 @@
-/* What follows the header in each kind of TVM-FFI object. Ours start the same way. */
+/* The layouts of TVM-FFI's objects. Our objects of the same kinds begin with the same fields. */
 #ifndef RLNI_FFI_ABI_H
 #define RLNI_FFI_ABI_H
 
@@ -58,7 +58,8 @@ RLNI_INLINE rln_value rlni_object_value(rln_object *object) {
   return (rln_value){.type_index = object ? object->type_index : 0, .as.object = object};
 }
 
-/* The object behind a reference that its giver offers to move; else the value itself. */
+/* If `value` is a reference that the caller allows us to move from, gives the object behind it. Any
+ * other value is given back as it is. */
 RLNI_INLINE rln_value rlni_value_unmoved(const rln_value *value) {
   return value->type_index == RLNI_TYPE_MOVED_OBJECT
              ? rlni_object_value(*(rln_object *const *)value->as.pointer)

@@ -15,7 +15,8 @@ typedef struct {
   void (*raise_text)(const char *kind, const char *message);
 } error_slot;
 
-/* A TVM-FFI that we are kept apart from still calls us, and is called. */
+/* Finds TVM-FFI's error slot. Even when it is not attached, functions and errors cross between
+ * us. */
 static bool find_slot(error_slot *out) {
   const rlni_tvm_library *tvm = rlni_tvm;
   if (tvm) {
@@ -69,7 +70,7 @@ rln_status rlni_error_import(int code, uint32_t serial) {
   if (find_slot(&slot)) slot.take(&object);
   rlni_error_object *raised = (rlni_error_object *)object;
   const rlni_error *ours = serial == rlni_thread.error_serial ? NULL : rlni_error_current();
-  /* One of ours that only passed through keeps its status and origin. */
+  /* If the error is our own and only passed through TVM-FFI, it keeps its status and origin. */
   if (raised && !(ours && equals(raised->kind, rln_last_error_kind()) &&
                   equals(raised->message, rln_last_error()))) {
     return adopt(raised);

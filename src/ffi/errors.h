@@ -7,7 +7,8 @@
 /* Puts this thread's error in TVM-FFI's slot too, and gives the code that its callers expect. */
 RLNI_COLD int rlni_error_export(void);
 
-/* Makes ours the error behind a foreign function's nonzero `code`. `serial` is from before it. */
+/* Makes the error of a foreign function that returned a nonzero `code` this thread's error.
+ * `serial` is the thread's `error_serial` from before the call. */
 RLNI_COLD rln_status rlni_error_import(int code, uint32_t serial);
 
 #endif

@@ -58,7 +58,7 @@ rln_status rln_function_create(void *self, rln_packed call, void (*drop)(void *)
   return RLN_OK;
 }
 
-/* Releasing runs foreign code, which may fail in its turn. */
+/* Releasing the result runs foreign code, which may overwrite the error that we are to report. */
 RLNI_COLD static rln_status discard_result(rln_status status, rln_value *result) {
   rlni_error first;
   rlni_error_take(status, &first);

@@ -1,11 +1,12 @@
-/* Packed functions, from the inside. */
+/* The private side of packed functions. */
 #ifndef RLNI_FFI_FUNCTION_H
 #define RLNI_FFI_FUNCTION_H
 
 #include "ffi/abi.h"
 #include "ffi/errors.h"
 
-/* A call with nothing in between. A `foreign` one fails as TVM-FFI's do, and not with a status. */
+/* What is needed to call a function directly. A `foreign` one fails in TVM-FFI's way, and does not
+ * return a status. */
 typedef struct {
   rln_packed call;
   void *self;
@@ -21,13 +22,14 @@ typedef struct {
 /* `size` bytes that start with an rlni_function; NULL, with the error set, if memory ran out. */
 void *rlni_function_new(size_t size, void (*finalize)(void *), rlni_callee callee);
 
-/* Valid while `function` lives. */
+/* The callee is valid for as long as `function` lives. */
 rlni_callee rlni_callee_of(rln_object *function);
 
 /* `who` names the caller in the error. */
 rln_status rlni_function_check(const rln_object *object, const char *who);
 
-/* The status of a call that returned a nonzero `code`. `serial` is from before it. */
+/* Gives the status for a call that returned a nonzero `code`. `serial` is the thread's
+ * `error_serial` from before the call. */
 RLNI_COLD rln_status rlni_callee_failed(const rlni_callee *callee, int code, uint32_t serial);
 
 #endif

@@ -38,7 +38,8 @@ static void hold_once(rlni_capture *capture, rln_object *object) {
 static unsigned admit(rlni_capture *capture, kernel *self, rln_device device, rln_stream stream,
                       rlni_values args) {
   const unsigned action = rlni_capture_admit(capture, device, stream, self->name, self->identity);
-  /* A warm-up holds it too, so that no other function takes its identity before the capture. */
+  /* A warm-up holds the kernel too. Otherwise it could be freed before the capture, and another
+   * function could get its identity. */
   if (!rlni_is_refused(capture)) hold_once(capture, &self->base.abi.header);
   rlni_launch_watch(capture, args);
   return action;
@@ -67,7 +68,8 @@ static rln_status launch_on_cpu(kernel *self, const rlni_host_launch *launch, rl
   rlni_capture *capture = rlni_thread.capture;
   rln_stream stream = rln_stream_current(RLNI_CPU);
   unsigned action = capture ? admit(capture, self, RLNI_CPU, stream, args) : RLNI_RUN;
-  /* The graph holds all that a C function's words point to, so those are simply copied. */
+  /* A C function's argument words can simply be copied, since the graph holds all that they point
+   * to. */
   rlni_host_launch running = *launch, recorded = *launch;
   if (capture && (action & RLNI_RECORD) && !self->signature &&
       rlni_launch_keep(launch, object, args, capture, &recorded) != RLN_OK) {
@@ -103,7 +105,7 @@ RLNI_NOINLINE static rln_status place_and_launch(kernel *self, const rlni_host_l
 
 RLNI_INLINE rln_status dispatch(kernel *self, const rlni_host_launch *launch, rlni_values args,
                                 bool borrowed) {
-  /* With no CPU stream, a CPU kernel and a host launcher are both simply called. */
+  /* With no capture and no CPU stream, CPU kernels and launchers are both simply called. */
   if (RLNI_LIKELY(!rlni_thread.capture && !rln_stream_current(RLNI_CPU))) {
     return run_now(launch->fn, (void *)launch->args);
   }
@@ -156,7 +158,7 @@ static const void *code_address(void (*function)(void)) {
   return address;
 }
 
-/* With a copy of `tail` after it. */
+/* Allocates a kernel, followed by a copy of `tail`. */
 static kernel *kernel_new(rln_object *owner, const void *tail, size_t tail_size) {
   kernel *self = rlni_function_new(sizeof *self + tail_size, finalize, (rlni_callee){0});
   if (!self) return NULL;

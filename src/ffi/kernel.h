@@ -17,8 +17,9 @@ const char *rlni_kernel_name(const rln_object *kernel);
 rln_status rlni_kernel_call(rln_object *kernel, const rln_value *args, int32_t count,
                             uint64_t read_only_mask);
 
-/* The same, if nothing has to be held, so that tensor pointers will do. Otherwise nothing has run,
- * no error is set, and the caller goes on to rlni_kernel_call with tensor objects. */
+/* Like rlni_kernel_call, but it takes tensor pointers, so it works only if nothing has to be held.
+ * If something does, it gives RLNI_KERNEL_NEEDS_OBJECTS without running anything or setting an
+ * error, and the caller then uses rlni_kernel_call with tensor objects. */
 enum { RLNI_KERNEL_NEEDS_OBJECTS = RLN_USER_STATUS - 2 };
 rln_status rlni_kernel_call_borrowed(rln_object *kernel, const rln_value *args, int32_t count,
                                      uint64_t read_only_mask);

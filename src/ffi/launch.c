@@ -5,7 +5,8 @@
 #include "base/device.h"
 #include "base/tensor.h"
 
-/* All that a failure needs lies beside the result, so a call that succeeds saves no register. */
+/* What the failure path needs is kept in memory beside the result, so that the successful path does
+ * not have to save registers across the call. */
 typedef struct {
   rln_value result;
   const rlni_packed_call *call;
@@ -31,7 +32,7 @@ RLNI_INLINE void invoke(const rlni_packed_call *call) {
   if (RLNI_UNLIKELY(code | made.result.type_index)) packed_failed(&made, code);
 }
 
-/* A worker goes on after a failure, and reports the first. */
+/* A worker thread goes on after a kernel fails, and reports only the first error. */
 RLNI_COLD static void run_after_failure(const rlni_packed_call *call) {
   rlni_error first;
   rlni_error_take(rlni_thread.kernel_status, &first);
@@ -104,7 +105,7 @@ static void watch(rlni_capture *capture, uint32_t position, const rln_value *giv
   } else if (value.type_index == RLN_TYPE_FLOAT) {
     kind = RLNI_TRACE_FLOAT;
   } else if (value.type_index == RLN_TYPE_POINTER || value.type_index >= RLN_TYPE_OBJECT) {
-    /* The kernel may write anywhere through it, so memory is no longer hashed. */
+    /* The kernel may write anywhere through this argument, so memory is no longer hashed. */
     rlni_watch_stop_hashing(&capture->watch);
     kind = RLNI_TRACE_ADDRESS;
     if (value.type_index != RLN_TYPE_POINTER) {
@@ -128,7 +129,7 @@ void rlni_launch_written(rlni_capture *capture, const rln_value *argument, bool 
   for (int32_t i = 0; i < inner.count; i++) rlni_launch_written(capture, &inner.items[i], queued);
 }
 
-/* After this come the launch's own bytes, then views of `owned` if it is a packed call. */
+/* This header is followed by the launch's own bytes and, for a packed call, by views of `owned`. */
 typedef struct {
   rln_object header;
   rln_object *kernel;
@@ -152,7 +153,8 @@ static bool describes(const rln_object *description, const rln_tensor *tensor) {
                     !memcmp(known->strides, tensor->strides, size)));
 }
 
-/* Launches share a description where they can, so that a replay finds it in the nearest cache. */
+/* Launches of one tensor share its description, so that a replay finds it in the processor's
+ * cache. */
 static rln_status describe(const rln_tensor *tensor, rlni_capture *recording, rln_value *out) {
   rlni_watch *watch = &recording->watch;
   const uint64_t hash = rlni_hash(0, (const void *)&tensor->data, sizeof tensor->data);
@@ -192,7 +194,8 @@ static rln_status own(const rln_value *given, rlni_capture *recording, rln_value
   return status;
 }
 
-/* A kernel sees the same types whenever it runs, so a borrowed form stays one. */
+/* Turns an owned value back into the type that was given, so that a kernel sees the same types
+ * whether it runs now or later. */
 static rln_value view_as(int32_t type_index, const rln_value *owned) {
   rln_value view = {.type_index = type_index};
   if (type_index == RLN_TYPE_TENSOR_POINTER || type_index == RLNI_TYPE_BYTES_POINTER) {

@@ -27,12 +27,13 @@ typedef struct {
 
 rln_status rlni_launch_place(const char *name, rlni_values args, rlni_placement *out_placement);
 
-/* Before and after the launch that the capture has just admitted. */
+/* Call the first before the launch that the capture has just admitted, and the second after it. */
 void rlni_launch_watch(rlni_capture *capture, rlni_values args);
 void rlni_launch_written(rlni_capture *capture, const rln_value *argument, bool queued);
 
-/* `launch`, in an object of its own that also holds `kernel` and `args`. With `recording`, tensors
- * that are the graphed call's arguments are described, and not held. The caller releases `keep`. */
+/* Copies `launch` into a new object that also holds `kernel` and `args`. With `recording`, tensors
+ * that are arguments of the graphed call are only described, so that the graph does not keep them
+ * alive. The caller releases the copy's `keep`. */
 rln_status rlni_launch_keep(const rlni_host_launch *launch, rln_object *kernel, rlni_values args,
                             rlni_capture *recording, rlni_host_launch *out_launch);
 

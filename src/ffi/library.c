@@ -21,7 +21,8 @@ typedef struct opened {
 
 static opened *libraries; /* under the lock */
 
-/* The loader maps what the headers promise, and a missing page would end the process. */
+/* The loader maps whatever the ELF headers promise. If the file is shorter, touching a missing page
+ * would kill the process. */
 static bool is_cut_short(int descriptor, off_t size) {
   ElfW(Ehdr) header;
   if (pread(descriptor, &header, sizeof header, 0) != sizeof header ||

@@ -1,4 +1,5 @@
-/* Opening a shared library, for good, and only if its code is what the file now holds. */
+/* Opens a shared library for the life of the process. It fails if an older version of the file is
+ * already loaded. */
 #ifndef RLNI_FFI_LIBRARY_H
 #define RLNI_FFI_LIBRARY_H
 

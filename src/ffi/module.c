@@ -34,7 +34,8 @@ static rln_status share_streams(void *handle) {
   return rln_tvm_attach(NULL);
 }
 
-/* What TVM's compiler makes embeds device code, or has hooks that only TVM-FFI can fill in. */
+/* A library from TVM's compiler embeds device code, or has hooks that only TVM-FFI can fill in. So
+ * TVM-FFI has to load it too. */
 static rln_status load_foreign(module *self) {
   if (!dlsym(self->handle, SYMBOL_PREFIX "_library_bin") &&
       !dlsym(self->handle, SYMBOL_PREFIX "_library_ctx")) {
@@ -46,7 +47,8 @@ static rln_status load_foreign(module *self) {
   }
   const rln_value path = text_value(self->path);
   RLNI_TRY(rlni_call_global("ffi.ModuleLoadFromFile", &path, 1, &self->foreign));
-  /* The library points back at this module, and its functions may outlive ours. */
+  /* The library points back at TVM-FFI's module, and its functions may outlive our module. So that
+   * module is kept for good. */
   return rlni_call_global("ffi.ModuleGlobalsAdd", &self->foreign, 1, NULL);
 }
 

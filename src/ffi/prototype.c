@@ -137,7 +137,7 @@ static rln_status read_parameter(scanner *self, rlni_parameter *out) {
   for (bool ignored; accept(self, "*"); levels++) {
     while (accept_qualifier(self, &ignored)) continue;
   }
-  /* These would be taken for the name, and the type for a narrower one. */
+  /* Without this check, `double complex z` would be read as a double named "complex". */
   const scanner name = *self;
   if (accept(self, "_Complex") || accept(self, "complex") || accept(self, "__int128")) {
     return expected(&name, "a name");

@@ -13,7 +13,7 @@ typedef struct {
 
 static RLNI_VECTOR(entry) entries; /* sorted; under the lock */
 
-/* Where the name is, or belongs. */
+/* Gives the index of the name, or the index at which it should be inserted. */
 static size_t find(const char *name, bool *out_found) {
   size_t low = 0, high = entries.count;
   while (low < high) {
@@ -37,7 +37,7 @@ static bool make_room(void) {
   return true;
 }
 
-/* Under the lock, so it sets no error. Leaves in `given` what the caller is to free. */
+/* The lock is held, so this sets no error. It leaves in `given` whatever the caller has to free. */
 static rln_status exchange(entry *given, bool replace) {
   bool found;
   const size_t index = find(given->name, &found);

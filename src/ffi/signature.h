@@ -22,7 +22,7 @@ typedef struct {
   char name[24];
 } rlni_parameter;
 
-/* A call, ready to make. Only the words in use need be copied. */
+/* A call that is ready to be made. Only the words in use have to be copied. */
 typedef struct {
   void (*address)(void);
   uint64_t words[RLNI_INTEGER_REGISTERS + RLNI_REAL_REGISTERS + RLN_MAX_KERNEL_PARAMETERS];

@@ -17,7 +17,7 @@ static void finalize(void *object) {
   if (self->drop) self->drop(self->owner);
 }
 
-/* The size in bytes, were the tensor row-major. */
+/* Gives the size in bytes of a row-major tensor of this shape. */
 static rln_status measure(rln_dtype dtype, const int64_t *shape, int64_t ndim, size_t *out_size) {
   if (ndim < 0 || ndim > RLN_MAX_DIMENSIONS) {
     return rlni_fail(RLN_LIMIT_EXCEEDED, "a tensor has 0 to %d dimensions, not %lld",

@@ -29,7 +29,8 @@ typedef struct streams {
 typedef void *(*getter)(int32_t type, int32_t id);
 static void *look_then_get(int32_t type, int32_t id);
 
-/* Non-NULL while reads go elsewhere: to the first look for TVM-FFI, or to its table. */
+/* If this is not NULL, reads go through it. At first it looks for TVM-FFI. After that, it is
+ * TVM-FFI's getter if we are attached. */
 static _Atomic getter foreign_get = look_then_get;
 static streams *all_threads;
 static pthread_key_t exit_key;
@@ -179,7 +180,8 @@ rln_status rln_scope_end(const void *owner) {
   if (!index) return rlni_fail(RLN_INVALID_STATE, "this stream scope is not open on this thread");
   scope *scopes = table->scopes.items;
   const scope ended = scopes[index - 1];
-  /* A later scope on the same device stays in force, and inherits what to restore. */
+  /* If a later scope on the same device is still open, its stream stays current. That scope will
+   * restore what this one would have. */
   bool inherited = false;
   for (; index < table->scopes.count; index++) {
     scopes[index - 1] = scopes[index];

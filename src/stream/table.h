@@ -7,7 +7,8 @@
 
 enum { RLNI_NEAR = 16 }; /* types and ids that have a fixed slot */
 
-/* Other threads read the slots, to see whether attaching would lose one. */
+/* The slots are atomic because a thread that attaches TVM-FFI reads them, to check that no other
+ * thread's stream would be lost. */
 typedef struct rlni_streams {
   _Atomic uint32_t limit;                          /* RLNI_NEAR, or 0 once TVM-FFI has the table */
   _Atomic rln_stream slots[RLNI_NEAR * RLNI_NEAR]; /* by id, then by type from 1 */

@@ -25,7 +25,7 @@ static struct {
 } builtins[] = {{RLNI_RUN_OR_CAPTURE, run_or_capture, false, NULL},
                 {RLNI_GET_CACHED_ALLOC, get_cached_alloc, false, NULL}};
 
-/* What TVM will own is made by its own constructor. */
+/* TVM will own this function, so TVM-FFI's constructor makes it. */
 static rln_status create(const rlni_builtin_calls *calls, rln_packed call,
                          rln_object **out_function) {
   const uint32_t serial = rlni_thread.error_serial;
@@ -63,7 +63,7 @@ static rln_status install(const rlni_builtin_calls *calls, size_t index) {
 rln_status rln_tvm_install(const rln_cache_options *options) {
   rlni_builtin_calls calls;
   RLNI_TRY(rlni_builtin_calls_find(&calls));
-  /* Loaded later, TVM would find its names taken, and end the process. */
+  /* If TVM were loaded after this, it would find its names taken and end the process. */
   rln_object *sign_of_vm;
   if (rlni_get_global("vm.builtin.invoke_closure", &sign_of_vm) != RLN_OK) {
     return rlni_fail(RLN_UNAVAILABLE, "TVM's runtime is not loaded: load it before installing");

@@ -1,12 +1,13 @@
-/* Nothing tells us that a VM has ended, and the next one may have its address. But a VM owns the
- * closures that it passes us. A weak reference to each shows when it has died, and keeps its
- * address from being used again: so a closure that we know leads to its own VM's cache, always.
+/* Finds the cache of each VM. Nothing tells us that a VM has ended, and the next VM may have the
+ * same address. But a VM owns the closures that it passes to us, so we keep a weak reference to
+ * each. That shows when the closure has died, and stops its address from being used again. So a
+ * closure that we know always leads to the cache of its own VM.
  *
- * We also put a deleter of ours in front of each closure's, so that the VM's storage goes with it.
- * That only hastens what a later call would do.
+ * We also wrap each closure's deleter, so that the VM's storage is freed as soon as the VM ends.
+ * Without that, a later call would free it.
  *
  * A hit takes no lock. Bindings are reused but never freed, so a reader that races with a change
- * may miss, and then looks again under the lock. */
+ * can at worst miss. It then looks again under the lock. */
 #include "tvm/machines.h"
 
 #include <stdlib.h>
@@ -42,7 +43,8 @@ static rln_cache_options options_for_new = {.struct_size = sizeof options_for_ne
                                             .max_graphs = DEFAULT_MAX_GRAPHS,
                                             .name = "a TVM function"};
 
-/* A plain function may be anyone's, and its end says nothing while others live. */
+/* A VM has ended once one of its closures has died. A plain function may belong to anyone, so its
+ * death counts only if all the others have died too. */
 static bool has_ended(const machine *self) {
   bool all_dead = true;
   for (const binding *each = self->bindings; each; each = each->sibling) {
@@ -54,7 +56,8 @@ static bool has_ended(const machine *self) {
   return all_dead;
 }
 
-/* Someone may be keeping an old VM's closures alive; but no VM has two for one index. */
+/* Whether a new VM has taken this one's address, while someone keeps the old closures alive. It
+ * shows as another closure for the same index, which one VM never has. */
 static bool is_replaced(const machine *self, const rlni_region *region, bool allocates) {
   for (const binding *each = self->bindings; each; each = each->sibling) {
     if (each->index == region->index && each->allocates == allocates)
@@ -63,7 +66,7 @@ static bool is_replaced(const machine *self, const rlni_region *region, bool all
   return false;
 }
 
-/* Under the lock. Moves the machine at `link` to `ended`, out of every reader's reach. */
+/* Moves the machine at `link` to `ended`, where no reader can find it. The lock is held. */
 static void withdraw(machine **link, machine **ended) {
   machine *self = *link;
   for (binding *each = self->bindings; each; each = each->sibling) {
@@ -117,7 +120,8 @@ static void delete_closure_and_collect(void *object, int flags) {
   if (flags & RLNI_DELETE_CONTENTS) rlni_machines_collect();
 }
 
-/* Under the lock. Only the last release reads the deleter, and our caller has a reference. */
+/* Wraps the closure's deleter. The lock is held. This is safe because only the last release reads
+ * the deleter, and our caller still has a reference. */
 static void watch_for_end(rln_object *func) {
   if (func->type_index == RLN_TYPE_FUNCTION || !func->deleter) return;
   if (!delete_closure) delete_closure = func->deleter;

@@ -10,7 +10,7 @@ typedef struct rlni_binding {
   void *_Atomic vm;
   int64_t index;
   bool allocates;
-  _Atomic uint32_t calls; /* since ended VMs were last looked for */
+  _Atomic uint32_t calls; /* calls since the last search for VMs that have ended */
   rln_cache *cache;
   struct rlni_entry *_Atomic last_entry;
   struct rlni_binding *_Atomic next; /* in its bucket */

@@ -5,13 +5,15 @@
 #include "graph/capture.h"
 #include "relaunch/ffi.h"
 
-/* Takes `value`, on failure too. An object is itself, None is NULL, and the rest get a box. */
+/* Turns `value` into an object, and takes it even on failure. An object stays as it is, None
+ * becomes NULL, and any other value is put in a box. */
 rln_status rlni_result_box(rln_value value, rln_object **out_object);
 
 /* The reverse. Takes `object`. */
 void rlni_result_unbox(rln_object *object, rln_value *out_value);
 
-/* Whether the tensors of one result can be copied into those of the other, and doing so. */
+/* The first tells whether the tensors of one result can be copied into those of the other. The
+ * second copies them. */
 bool rlni_results_match(rln_object *a, rln_object *b);
 rln_status rlni_result_copy(rln_object *to, rln_object *from);
 

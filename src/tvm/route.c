@@ -1,5 +1,6 @@
-/* The hook cannot give the VM a result. So wherever a call is to run the VM makes it, and a kernel
- * is recorded afterwards; only a run that merely records has the VM skip its kernels. */
+/* The hook cannot give the VM a result. So when a call has to run, the VM makes it, and we record
+ * the kernel afterwards. Only in a run that records without running do we tell the VM to skip its
+ * kernels. */
 #include "tvm/route.h"
 
 #include <stdio.h>
@@ -27,7 +28,8 @@ const char *rlni_vm_calls_obstacle(const rlni_vm_calls *calls) {
          "(rln_tvm_route_kernels) on a VM that runs bytecode";
 }
 
-/* The builtins that depend on shapes and addresses alone, which are in the key. */
+/* Whether a replay can skip this builtin. These depend only on shapes and addresses, which are in
+ * the key. */
 static bool keeps_books(const char *builtin) {
   static const char names[][20] = {
       "alloc_shape_heap", "alloc_storage",   "alloc_tensor", "copy",
@@ -52,12 +54,12 @@ static bool is_registered(rlni_bytes name) {
 static call_kind classify(const rlni_vm_calls *calls, rlni_bytes name, const rln_value *args,
                           int32_t count) {
   static const char prefix[] = "vm.builtin.";
-  /* The hook goes on to see the calls of another bytecode function. */
+  /* This is another bytecode function, and the hook will see the calls that it makes. */
   if (args[CALLEE].type_index != RLN_TYPE_FUNCTION) return BOOKKEEPING;
   if (!strncmp(name.data, prefix, sizeof prefix - 1)) {
     return keeps_books(name.data + sizeof prefix - 1) ? BOOKKEEPING : HOST_CODE;
   }
-  /* Compiled code that works out sizes, which the VM reads straight away. */
+  /* This compiled function only works out sizes, which the VM reads straight away. */
   if (count == ARGUMENTS + 1 && args[ARGUMENTS].type_index == RLN_TYPE_TENSOR &&
       args[ARGUMENTS].as.object == calls->shape_heap) {
     return BOOKKEEPING;

@@ -12,7 +12,8 @@ typedef struct {
   char obstacle[256];           /* why the function cannot be replayed; or empty */
 } rlni_vm_calls;
 
-/* Has the hook report to `calls` (NULL: rest) on this thread. Gives the one before. */
+/* Makes the hook report to `calls` on this thread, or do nothing if that is NULL. Gives the
+ * previous value. */
 rlni_vm_calls *rlni_route_exchange(rlni_vm_calls *calls);
 
 /* After a run: why it must not be recorded, or NULL. */

@@ -11,8 +11,8 @@ static PyObject *error_class, *not_replayed_class;
 
 bool rlnp_finalizing(void) { return Py_IsFinalizing(); }
 
-/* This thread's state, if it holds the GIL. PyGILState_Check says yes to every thread once there
- * has been a second interpreter. */
+/* Gives this thread's state if it holds the GIL. PyGILState_Check cannot be used, because it says
+ * yes to every thread once there has been a second interpreter. */
 static PyThreadState *attached_state(void) {
   PyThreadState *state = PyThreadState_GetUnchecked();
 #if PY_VERSION_HEX < 0x030C0000
@@ -49,11 +49,12 @@ void rlnp_expect_callbacks(void) { expects_callbacks = true; }
 static void *release_gil(bool waits) {
   PyThreadState *state = PyThreadState_GetUnchecked();
 #if PY_VERSION_HEX < 0x030C0000
-  /* Before 3.12 that is the holder's state, which another thread may be about to free. */
+  /* Before 3.12, `state` belongs to whichever thread holds the GIL, which may be about to free
+   * it. */
   if (state != PyGILState_GetThisThreadState()) return NULL;
 #endif
   if (!state || !(waits || expects_callbacks || state->next || state->prev)) return NULL;
-  /* Once finalizing, no other thread can have it, and this one could not enter again. */
+  /* During finalization no other thread can take the GIL, and this one could not get it back. */
   return Py_IsFinalizing() ? NULL : PyEval_SaveThread();
 }
 
@@ -121,7 +122,8 @@ rln_status rlnp_fail(void) {
 
 void rlnp_forget_error(void) { rln_object_release(rlni_core.take_error_origin()); }
 
-/* The built-in exception that `kind` names; NULL, and nothing raised, if it is better ours. */
+/* Makes the built-in exception that `kind` names. Gives NULL, without raising, if the error should
+ * be a relaunch.Error instead. */
 static PyObject *builtin_exception(PyObject *kind, PyObject *message) {
   PyObject *class = PyDict_GetItem(PyEval_GetBuiltins(), kind);
   if (!class || class == PyExc_RuntimeError || !PyExceptionClass_Check(class)) return NULL;
@@ -175,7 +177,7 @@ PyObject *rlnp_tuple_of(PyObject *const *items, Py_ssize_t count) {
 }
 
 PyObject *rlnp_raise(rln_status status) {
-  /* TVM-FFI leaves an interrupt with the interpreter. */
+  /* When TVM-FFI is interrupted, it leaves the exception set in the interpreter. */
   if (status == RLN_CANCELLED && PyErr_Occurred()) return NULL;
   PyErr_Clear();
   const int driver_code = rln_last_driver_code();

@@ -24,18 +24,19 @@ PyObject *rlnp_owned(const rln_object *object);
 /* Py_DECREF as a `drop` callback: for any thread, with or without the GIL. */
 void rlnp_drop(void *object);
 
-/* rln_object_release, likewise. */
+/* rln_object_release as a `drop` callback. */
 void rlnp_release_object(void *object);
 
-/* Around a callback from the library, which may have let the GIL go or be on its own thread. False
- * if the interpreter has ended. */
+/* Call these around a callback from the library, which may have released the GIL or be on a thread
+ * of its own. The first returns false if the interpreter has ended. */
 bool rlnp_enter(PyGILState_STATE *out_state);
 void rlnp_leave(PyGILState_STATE state);
 
 /* Forgets the exception that rlnp_fail kept, once it is known that nobody will raise it. */
 void rlnp_forget_error(void);
 
-/* From now on a kernel might call Python from a thread of its own, so none runs under the GIL. */
+/* Says that a kernel might now call Python from another thread, so kernels must always release the
+ * GIL. */
 void rlnp_expect_callbacks(void);
 
 /* Whether the interpreter is shutting down, or has. Needs no GIL. */
@@ -47,7 +48,7 @@ PyObject *rlnp_import(const char *module, const char *name);
 /* As getattr, but NULL without an exception if there is no such attribute. */
 PyObject *rlnp_optional_attribute(PyObject *object, const char *name);
 
-/* The base of `type`, or itself, that a C extension defines under this name; else NULL. */
+/* Gives `type`, or the base of it, that a C extension defines under this name, or else NULL. */
 PyTypeObject *rlnp_ancestor(PyTypeObject *type, const char *name);
 
 /* Whether `object` is Python's bool or NumPy's, which before 2.3 can pass for an int. */
@@ -73,8 +74,8 @@ PyObject *rlnp_tuple_of(PyObject *const *items, Py_ssize_t count);
 
 RLNI_INLINE PyObject *rlnp_or_none(PyObject *object) { return object ? object : Py_None; }
 
-/* Sorts a vectorcall's arguments into `out`, borrowed, by `names` (which ends in NULL). One that is
- * not given is NULL, and the first `required` must be. */
+/* Sorts a vectorcall's arguments into `out`, in the order of `names`, which ends in NULL. They are
+ * borrowed, and one that was not given is NULL. The first `required` must be given. */
 int rlnp_parse(const char *function, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
                const char *const *names, int required, PyObject **out);
 

@@ -84,7 +84,7 @@ static PyObject *torch_index(PyObject *type) {
   return index;
 }
 
-/* 1 if the answer will always be the same, 0 if it may not, and -1 on failure. */
+/* Returns 1 if this object will always mean the same device, 0 if it may not, and -1 on failure. */
 static int read_foreign(PyObject *object, rln_device *out_device) {
   const char *class = Py_TYPE(object)->tp_name;
   const bool torch = !strcmp(class, "torch.device");

@@ -2,7 +2,7 @@
 #include "runtime/device.h"
 #include "runtime/stream.h"
 
-/* What to restore is kept by the thread, so that one context can be nested and shared. */
+/* The thread keeps the stream to restore, so one context can be nested in itself and shared. */
 typedef struct {
   PyObject ob_base;
   rln_device device;
@@ -98,7 +98,8 @@ static PyObject *get_raw_stream(PyObject *module, PyObject *const *args, Py_ssiz
   }
   rln_device device;
   if (rlnp_device_read(args[0], &device) < 0) return NULL;
-  /* The answer seldom changes, and a real handle is too large for the interpreter's own cache. */
+  /* The answer seldom changes, so its int is reused. A real handle is too large for Python's own
+   * cache of small ints. */
   static rln_stream last_stream;
   static PyObject *last_answer;
   rln_stream stream = rln_stream_current(device);

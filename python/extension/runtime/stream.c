@@ -40,7 +40,8 @@ static stream_object *open_stream(PyObject *object) {
   return NULL;
 }
 
-/* For work that failed when nobody is left to hear of it. A forked child has no such work. */
+/* Reports failed work when there is no caller to raise to. RLN_UNAVAILABLE is ignored: it means a
+ * parent's stream in a forked child, which has no work. */
 static void report_unraisable(rln_status status) {
   if (status == RLN_OK || status == RLN_UNAVAILABLE) return;
   PyObject *type, *value, *traceback;
@@ -93,7 +94,8 @@ static void destroy_abandoned(void *pointer) {
   free(stream);
 }
 
-/* A stream that a capture has forked to must outlast it, so the graph takes it over. */
+/* If a capture has forked to this stream, the stream must outlive it, so the graph takes it
+ * over. */
 static rln_status destroy(stream_object *self) {
   const abandoned_stream stream = {self->device, self->handle};
   self->handle = NULL;
@@ -113,7 +115,8 @@ static void deallocate_stream(PyObject *object) {
   *self->link = self->next;
   if (self->next) self->next->link = self->link;
   if (self->weak_references) PyObject_ClearWeakRefs(object);
-  /* By then a worker that calls Python has been stopped for good, and the driver may be gone. */
+  /* During finalization, a worker that calls Python is stopped for good, and the driver may be
+   * gone. */
   if (!rlnp_finalizing()) report_unraisable(destroy(self));
   Py_TYPE(object)->tp_free(object);
 }
@@ -139,7 +142,7 @@ static PyObject *enter(PyObject *object, PyObject *unused) {
   if (!self) return NULL;
   const rln_status status = rln_scope_begin(self, self->device, self->handle);
   if (status != RLN_OK) return rlnp_raise(status);
-  Py_INCREF(object); /* the scope's, so that a current handle is never a dead one */
+  Py_INCREF(object); /* the scope's reference, so that a current stream stays alive */
   return Py_NewRef(object);
 }
 

@@ -4,8 +4,9 @@
 #include "tensor/dlpack.h"
 #include "tensor/tensor.h"
 
-/* Whoever gets CPU memory may read it at once, and a replay would not. A run may still present
- * memory of its own making as another library's tensor, whose uses are watched in their turn. */
+/* Refuses a capture, since whoever gets CPU memory may read it at once and a replay would not. A
+ * run may still export memory that it made itself as another library's tensor, because the uses of
+ * that tensor are watched too. */
 static void hand_to_host(const rln_tensor *tensor, bool as_tensor) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture || !rlni_is_host(tensor->device)) return;
@@ -68,7 +69,8 @@ static rln_status order_after_current(rln_device device, rln_stream consumer) {
   if ((uintptr_t)consumer == LEGACY_DEFAULT_STREAM) consumer = NULL;
   rln_stream current = rln_stream_current(device);
   if (consumer == current) return RLN_OK;
-  /* A wait by a stream outside a capture would break it, and there is no work to wait for yet. */
+  /* If the consumer is outside the capture, waiting would break it. No captured work has run yet
+   * anyway. */
   int32_t capturing = 0;
   if (current) RLNI_TRY(rln_stream_is_capturing(device, current, &capturing));
   if (capturing) return RLN_OK;
@@ -80,7 +82,8 @@ static rln_status order_after_current(rln_device device, rln_stream consumer) {
   return status;
 }
 
-/* The consumer's stream is to see the work that is on our current one; -1 says that it need not. */
+/* Makes the consumer's stream wait for the work on our current stream. A consumer passes -1 if it
+ * does not need that. */
 static int order_for_consumer(rln_device device, PyObject *given) {
   if (!rlni_device_has(device, RLNI_DEVICE_HAS_CUDA_STREAMS)) return 0;
   int overflow = 0;

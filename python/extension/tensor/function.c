@@ -94,8 +94,8 @@ static int open_arguments(const handle *callee, PyObject *const *args, Py_ssize_
   return 0;
 }
 
-/* After a plain function that launched nothing through us. Given CPU tensors it was host code;
- * given others, it may have launched on its own, and the graph then needs their memory. */
+/* Comes after a plain function that launched nothing through us. If it had CPU tensors, it was host
+ * code. If it had others, it may have launched work itself, so the graph must keep their memory. */
 static void check_plain_call(rlni_capture *capture, const rln_value *values, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
     rln_object *object = values[i].as.object;

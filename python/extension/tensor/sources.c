@@ -71,7 +71,8 @@ static PyObject *module_function(PyObject *module, PyObject *args) {
   return hand_over(status, function);
 }
 
-/* dlsym also searches what a library links to, where a static `read` would find libc's. */
+/* dlsym also searches the libraries that this one links to. So looking up a static function named
+ * `read` would find libc's. */
 static PyObject *own_symbol(PyObject *module, PyObject *args) {
   (void)module;
   PyObject *path;

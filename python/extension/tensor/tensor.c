@@ -12,7 +12,8 @@ PyObject *rlnp_tensor_new(rln_object *object) {
   return (PyObject *)self;
 }
 
-/* What keeps the memory. A torch tensor can be given another storage, as `module.to` does. */
+/* Gives the object that keeps the memory alive. A torch tensor itself will not do, since it can be
+ * given another storage, as `module.to` does. */
 static PyObject *memory_owner(const rlnp_view *view, PyObject *object, bool lasting) {
   if (lasting && view->source == RLNP_FROM_TORCH) {
     return Py_BuildValue("(ON)", object, PyObject_CallMethod(object, "untyped_storage", NULL));
@@ -124,7 +125,8 @@ static PyObject *to_numpy(PyObject *self, PyObject *unused) {
   return array;
 }
 
-/* NumPy asks for this when the buffer is refused, and would else make an array of one object. */
+/* NumPy calls this when the buffer is refused. Without it, NumPy would make an array of one
+ * object. */
 static PyObject *to_array(PyObject *self, PyObject *args, PyObject *keywords) {
   PyObject *convert = rlnp_import("relaunch._values", "view_as_numpy");
   PyObject *bound = convert ? PyMethod_New(convert, self) : NULL;

@@ -45,7 +45,8 @@ static rln_status copy_through(rln_device device, rln_object *to, rln_object *fr
   return status;
 }
 
-/* Shapes and dtypes are the same. A driver moves only blocks, and only to or from the host. */
+/* The shapes and dtypes must be the same. A driver copies only contiguous blocks, and only to or
+ * from the host. */
 static rln_status copy_between(rln_object *to, rln_object *from) {
   const rln_tensor *target = rlnp_tensor_description(to), *source = rlnp_tensor_description(from);
   if (rlni_device_equal(target->device, source->device)) return copy_on_device(to, from);

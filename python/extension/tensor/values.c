@@ -189,7 +189,7 @@ static int read_shape(PyObject *tuple, rln_value *out_value) {
   return result;
 }
 
-/* A list that holds one list many times is small, and the array of it is not. */
+/* A list can hold another list many times and still be small, but its array could be huge. */
 enum { MAX_ITEMS = 1 << 20 };
 typedef struct {
   int depth;
@@ -229,7 +229,7 @@ static int read_array(PyObject *object, progress *so_far, rln_value *out_value) 
   return result;
 }
 
-/* Ours and TVM-FFI's. */
+/* Whether the tuple is a relaunch.Shape or a tvm_ffi.Shape. */
 static bool is_shape(PyObject *tuple) {
   return !PyTuple_CheckExact(tuple) &&
          (is_ours(tuple, "Shape") || has(tuple, "__tvm_ffi_type_info__"));
@@ -349,7 +349,7 @@ static PyObject *new_string(const rln_value *value) {
                           : rlnp_raise(status);
 }
 
-/* For the forms that only borrow. */
+/* Converts a value that only borrows its contents, by making an owned copy first. */
 static PyObject *new_from_owned(const rln_value *view) {
   rln_value owned;
   const rln_status status = rln_value_own(view, &owned);

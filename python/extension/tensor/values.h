@@ -23,12 +23,12 @@ RLNI_INLINE bool rlnp_value_read_plain(PyObject *object, rln_value *out_value) {
   return true;
 }
 
-/* An owned value; -1, with an exception and None in `*out_value`, if `object` cannot be one. An
- * object whose `__relaunch_object__()` gives a Cache, or the address of an rln_object that it
- * keeps, stands for that. */
+/* Converts `object` to an owned value. On failure it returns -1, with an exception, and leaves None
+ * in `*out_value`. An object can stand for another through `__relaunch_object__()`, which gives a
+ * Cache, or the address of an rln_object that it keeps alive. */
 int rlnp_value_read(PyObject *object, rln_value *out_value);
 
-/* A new reference for a view. */
+/* Converts a borrowed value to a new Python object. */
 PyObject *rlnp_value_new(const rln_value *value);
 
 /* Reads "float32", or a dtype of NumPy, PyTorch or TVM-FFI; -1, with an exception, if not. */

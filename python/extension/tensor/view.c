@@ -24,7 +24,8 @@ const rln_dtype rlnp_ndarray_dtypes[RLNP_NDARRAY_TYPES] = {
 
 typedef enum { NOT_A_TENSOR, NUMPY, TORCH, TVM_FFI, EXCHANGE, DLPACK, BUFFER } protocol;
 
-/* How a type's instances are read. A version tag changes with the type, and is not reused. */
+/* Remembers how a type's instances are read. Python gives a type a new version tag whenever it
+ * changes, and never reuses a tag. */
 typedef struct {
   const PyTypeObject *type;
   unsigned version;
@@ -56,7 +57,7 @@ RLNI_COLD static int reserve_many(rlnp_view *view, PyObject *object) {
   return 0;
 }
 
-/* Points the shape and strides at room of the view's own. */
+/* Points the shape and strides at storage that the view owns. */
 RLNI_INLINE int reserve(rlnp_view *view, PyObject *object) {
   view->tensor.shape = view->extents;
   view->tensor.strides = view->extents + RLNP_INLINE_DIMENSIONS;
@@ -201,7 +202,7 @@ rln_stream rlnp_torch_stream(rln_device device) {
   return stream;
 }
 
-/* stream=-1 asks for no synchronization, which would break a capture. */
+/* Passes stream=-1 to turn off synchronization, which would break a capture. */
 static PyObject *export_capsule(PyObject *object) {
   rln_device place = RLNI_CPU;
   PyObject *device = PyObject_CallMethod(object, "__dlpack_device__", NULL);
@@ -305,7 +306,7 @@ RLNI_NOINLINE static int from_other(PyObject *object, rlnp_view *view) {
       return from_tvm_ffi(object, view);
     case DLPACK: {
       const int found = from_dlpack(object, view);
-      /* PyTorch before the exchange table. */
+      /* An older PyTorch has no exchange table, so its tensors are read through DLPack. */
       if (found > 0 && rlnp_ancestor(type, "torch._C.TensorBase")) view->source = RLNP_FROM_TORCH;
       return found;
     }

@@ -44,7 +44,7 @@ RLNI_INLINE size_t rlnp_item_size(rln_dtype dtype) {
   return ((size_t)dtype.bits * dtype.lanes + 7) / 8;
 }
 
-/* The bytes that its elements take, were they side by side. */
+/* The bytes that the elements would take with no gaps between them. */
 RLNI_INLINE size_t rlnp_dense_size(const rln_tensor *tensor) {
   size_t bits = (size_t)tensor->dtype.bits * tensor->dtype.lanes;
   for (int32_t i = 0; i < tensor->ndim; i++) bits *= (size_t)tensor->shape[i];

@@ -45,7 +45,7 @@ _PRELUDE = """#include <stdbool.h>
 #include <relaunch/graph.h>
 #line 1 "source"
 """
-# What changes a compiler's output without showing in its command or its preprocessed text.
+# These can change a compiler's output without showing in its command or its preprocessed text.
 _SETTINGS = ("LIBRARY_PATH", "LD_RUN_PATH", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN")
 _SYSTEM_FOLDERS = (
     *(f"/usr{prefix}/lib{suffix}" for prefix in ("", "/local") for suffix in ("", "64")),
@@ -72,7 +72,8 @@ def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> M
     with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
         file = Path(scratch, "source" + toolchain.suffix)
         file.write_text(_PRELUDE + source + "\n", encoding="utf-8")
-        # With the macros too, this text changes with every header and with -march=native's CPU.
+        # This text includes the macros, so it changes with any header, and with the CPU under
+        # -march=native.
         show_macros = ["-Xcompiler", "-dD"] if language == "cuda" else ["-dD"]
         text = _run([*compiler, "-E", *show_macros, str(file), *_for_preprocessor(flags)], scratch)
         library = folder / f"{_key(text, [*compiler, *flags])}.so"
@@ -101,7 +102,8 @@ def _for_preprocessor(flags: list[str]) -> list[str]:
 
 
 def _linking() -> list[str]:
-    # -Bsymbolic: a kernel named `step` or `read` is not libc's. -z defs: report what is missing.
+    # -Bsymbolic stops a kernel named `step` or `read` from being taken for libc's function.
+    # -z defs reports missing symbols when linking.
     options = ["-Bsymbolic", "-z", "defs", _native.library_path()]
     return [word for option in options for word in ("-Xlinker", option)] + ["-lm"]
 
@@ -146,7 +148,7 @@ def _publish(built: Path, library: Path) -> None:
     """Publishes the file atomically, with a digest at its end that the loader ignores."""
     contents = built.read_bytes()
     built.write_bytes(contents + hashlib.sha256(contents).digest())
-    # One that another process published meanwhile may be loaded here already, and has to stay.
+    # If another process has published the file meanwhile, it stays: we may have loaded it already.
     try:
         os.link(built, library)
     except OSError:

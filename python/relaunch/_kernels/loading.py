@@ -122,7 +122,7 @@ def kernel(
 def _prototype(function: Any, name: str) -> str:
     if function.argtypes is None:
         raise TypeError(f"set the argtypes of {name}, or give relaunch.kernel its prototype")
-    # c_int is what ctypes assumes of a library's function until it is told.
+    # ctypes assumes that a function returns c_int unless its `restype` has been set.
     if function.restype not in (None, ctypes.c_int):
         raise TypeError(f"{name} returns a value, and a kernel returns nothing")
     parameters = [_c_type(kind) for kind in function.argtypes]

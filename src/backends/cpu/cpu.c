@@ -37,7 +37,7 @@ static rln_status transfer(rln_stream stream, void *to, const void *from, size_t
   return RLN_OK;
 }
 
-/* A replay that has ended on a worker still has a reference. */
+/* A replay that has ended on a worker holds a reference until it is collected. */
 static void destroy(void *exec) {
   if (rlni_object_references(exec) > 1) rlni_cpu_collect();
   rln_object_release(exec);

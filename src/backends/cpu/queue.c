@@ -9,7 +9,8 @@ enum { MAX_PENDING = 1 << 16 }; /* a producer that is this far ahead waits */
 
 typedef struct item {
   struct item *next;
-  void (*fn)(void *args); /* NULL: wait for `keep`, a queue, to reach `size` */
+  /* If this is NULL, the item waits until the queue `keep` has reached the position `size`. */
+  void (*fn)(void *args);
   void *args;
   rln_object *keep;
   uint64_t size;
@@ -22,7 +23,7 @@ typedef struct queue {
   pthread_t worker;
   pthread_cond_t has_work;
   item *first, **last;
-  /* Finished items are released by users' threads: a drop may need an interpreter's lock. */
+  /* Users' threads release the finished items, since that may need an interpreter's lock. */
   item *finished;
   uint64_t submitted, completed, failed_at;
   rlni_error failure;
@@ -35,8 +36,8 @@ typedef struct {
   uint64_t position;
 } event;
 
-/* A handle is a slot and a serial number, so a foreign or dead one is known without following it.
- */
+/* A handle is made of a slot and a serial number. So a foreign or dead handle can be rejected
+ * without being dereferenced. */
 enum { SLOT_BITS = 16 };
 static RLNI_VECTOR(queue *) slots;
 static uintptr_t last_serial = 1 << 20;
@@ -197,7 +198,7 @@ rln_status rlni_cpu_stream_create(int32_t id, rln_stream *out_stream) {
   return status;
 }
 
-/* Called with the lock, which it gives up. */
+/* Waits for the queue to reach `position`. The caller holds the lock, and this releases it. */
 static rln_status finish(queue *self, uint64_t position, bool reports) {
   if (self == own_queue && !has_reached(self, position)) {
     rlni_unlock(RLNI_LOCK_CPU);

@@ -1,4 +1,4 @@
-/* Running host functions: one now, or a recording of many. */
+/* Runs host functions, either one at once or many from a recording. */
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
@@ -87,7 +87,8 @@ rln_status rlni_cpu_run(rln_stream stream, const rlni_host_launch *launch) {
   void *copy = size > sizeof on_stack ? malloc(size) : on_stack;
   if (!copy) return rlni_out_of_memory();
   if (size) memcpy(copy, launch->args, size);
-  /* What a kernel launches in its turn is its own work, and is not recorded a second time. */
+  /* If the kernel launches other work, replaying the kernel does that again, so it is not
+   * recorded. */
   rlni_capture *capture = rlni_thread.capture;
   const rlni_host_run run = rlni_host_run_begin();
   rlni_thread.capture = NULL;

@@ -182,7 +182,7 @@ typedef struct {
   RLNI_CUDA_CALLS(RLNI_CUDA_FIELD)
 } rlni_cuda_calls;
 
-/* The two that are looked up by symbol. */
+/* These two are found with dlsym, and the rest through the driver. */
 typedef int (*rlni_cu_driver_version)(int *);
 typedef int (*rlni_cu_find)(const char *, void **, int, uint64_t, int *);
 

@@ -1,4 +1,4 @@
-/* Streams and events, and the table. */
+/* CUDA's streams and events, and the back end's table of functions. */
 #include "backends/cuda/backend.h"
 
 #include "backends/cuda/graph.h"
@@ -28,7 +28,8 @@ static bool is_legacy_stream(rln_stream stream) {
   return (uintptr_t)stream <= RLNI_CU_STREAM_LEGACY;
 }
 
-/* The legacy stream is never being captured, and asking fails while a blocking stream is. */
+/* The legacy stream can never be captured. We do not ask the driver about it, since that call fails
+ * while a blocking stream is being captured. */
 static rln_status is_capturing(rln_stream stream, bool *out) {
   int status = RLNI_CU_STREAM_CAPTURE_STATUS_NONE;
   const int code = is_legacy_stream(stream) ? 0 : rlni_cu.is_capturing(stream, &status);

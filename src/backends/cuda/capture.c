@@ -4,7 +4,7 @@
 #include "backends/cuda/graph.h"
 #include "relaunch/cache.h"
 
-/* The recording is only the context that was current when it began. */
+/* The driver does the recording, so all that we keep is the context in which the capture began. */
 rln_status rlni_cuda_capture_begin(rln_stream stream, uint32_t mode, bool run,
                                    void **out_recording) {
   (void)run;
@@ -31,7 +31,7 @@ void rlni_cuda_destroy(void *exec) {
   free(self);
 }
 
-/* Takes `graph` unless it is adopted, on failure too. */
+/* Takes ownership of `graph`, even on failure, unless it is `adopted` from a framework. */
 static rln_status wrap(void *graph, void *exec, bool adopted, rlni_recorded *out) {
   rlni_cuda_graph *self = malloc(sizeof *self);
   if (!self) {
@@ -61,7 +61,7 @@ rln_status rlni_cuda_capture_end(rln_stream stream, void *recording, bool keep,
   const bool switched = !rlni_cu.context_current(&context) && context != recording;
   if (switched) rlni_cu.context_set(recording);
   const int code = rlni_cu.capture_end(stream, &graph);
-  /* A body that failed half-way had no chance to join. */
+  /* A body that failed half-way had no chance to join the streams that it forked to. */
   if (code == RLNI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED && !keep) return RLN_OK;
   RLNI_TRY(rlni_cuda_check(code, "end a capture"));
   if (keep && !switched) return wrap(graph, NULL, false, out);

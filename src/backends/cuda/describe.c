@@ -77,7 +77,7 @@ static rln_status add_kernel(const reader *self, void *handle) {
   const char *name = NULL;
   if (rlni_cu.function_name && rlni_cu.kernel_name) {
     int result = is_function ? rlni_cu.function_name(&name, code) : RLNI_CUDA_ERROR_INVALID_HANDLE;
-    /* A launch may pass a library's kernel in a function's place. */
+    /* The handle may be a library's CUkernel, which a launch can pass in place of a CUfunction. */
     if (result == RLNI_CUDA_ERROR_INVALID_HANDLE || result == RLNI_CUDA_ERROR_INVALID_VALUE) {
       is_function = false;
       if (node.kernel) code = node.kernel;
@@ -141,7 +141,7 @@ static rln_status add_allocation(const reader *self, void *handle) {
 
 static rln_status add_graph(const reader *self, void *graph);
 
-/* The child's nodes follow the one that stands for it. */
+/* Adds a child graph's nodes after the node that stands for it. */
 static rln_status add_child(const reader *self, void *handle) {
   void *child;
   const size_t parent = self->trace->launches.count;
@@ -219,7 +219,8 @@ static vertex *find_vertex(const topology *shape, void *handle) {
   return bsearch(&wanted, shape->vertices, shape->node_count, sizeof wanted, compare_handles);
 }
 
-/* The older call fails if any edge is of a special kind. */
+/* Uses the newer call if the driver has it, since the older one fails on edges of a special
+ * kind. */
 static int read_edges(void *graph, void **from, void **to, rlni_cu_edge *kinds, size_t *count) {
   return rlni_cu.edges ? rlni_cu.edges(graph, from, to, kinds, count)
                        : rlni_cu.plain_edges(graph, from, to, count);
@@ -252,7 +253,7 @@ static rln_status read_topology(void *graph, topology *shape) {
   return RLN_OK;
 }
 
-/* Each node after all that it waits for. The driver's order only breaks ties. */
+/* Adds each node after all those that it waits for. The driver's order only breaks ties. */
 static rln_status add_in_order(const reader *self, const topology *shape) {
   size_t ready = 0;
   for (size_t i = 0; i < shape->node_count; i++) {
@@ -287,7 +288,8 @@ static rln_status add_graph(const reader *self, void *graph) {
   return status;
 }
 
-/* Python loads C++'s runtime privately, so it is asked by name too. It is never unloaded. */
+/* Python loads C++'s runtime privately, so we also look for that library by name. It is never
+ * unloaded. */
 static void *find_demangler(void) {
   void *found = dlsym(RTLD_DEFAULT, "__cxa_demangle");
   void *runtime = found ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);

@@ -173,7 +173,7 @@ rln_status rlni_cuda_enter(int32_t id, void **out_token) {
 }
 
 void rlni_cuda_leave(void *token) {
-  /* A body may have forked. */
+  /* If the body has forked, this may be the child, which must not call the driver. */
   if (RLNI_LOAD(opened_in) == rlni_fork_generation + 1) rlni_cu.context_pop(&token);
 }
 
@@ -183,8 +183,8 @@ static int read_load_count(struct dl_phdr_info *info, size_t size, void *out_cou
   return 1;
 }
 
-/* cuCtxGetDevice of a driver that someone else loaded. Asking the loader for a library that is
- * absent searches the disk, so we ask only after something new has been loaded. */
+/* Finds cuCtxGetDevice in a driver that someone else has loaded. Asking the loader for a library
+ * that is absent searches the disk, so we ask only after something new has been loaded. */
 static void *foreign_device_query(void) {
   static void *_Atomic found;
   static _Atomic unsigned long long loads_searched;
@@ -211,7 +211,7 @@ bool rlni_cuda_ambient_device(int32_t *out_id) {
   return true;
 }
 
-/* Callers can neither report a failure nor do without the exchange, so it gets a second chance. */
+/* Callers need the exchange and have no way to report a failure, so it is tried twice. */
 static bool exchange_mode(int *mode) {
   int code = rlni_cu.exchange_mode(mode);
   if (code) code = rlni_cu.exchange_mode(mode);

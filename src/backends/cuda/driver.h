@@ -26,8 +26,8 @@ RLNI_INLINE rln_status rlni_cuda_check(int code, const char *action) {
   return code == RLNI_CUDA_ERROR_OUT_OF_MEMORY ? RLN_OUT_OF_MEMORY : RLN_DRIVER_ERROR;
 }
 
-/* Between these, the thread's calls break no capture that they have no part in, whatever its mode
- * and whoever began it. One that `waits` lets other Python threads run. */
+/* Between these two, the thread's driver calls cannot break a capture that they are not part of,
+ * whoever began it and in whichever mode. With `waits`, other Python threads can run meanwhile. */
 typedef struct {
   int mode;
   bool exchanged;

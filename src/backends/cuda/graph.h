@@ -1,4 +1,4 @@
-/* A captured graph: made, judged, launched, read back and destroyed. See graph/backend.h. */
+/* Makes, checks, launches, describes and destroys a captured graph. See graph/backend.h. */
 #ifndef RLNI_BACKENDS_CUDA_GRAPH_H
 #define RLNI_BACKENDS_CUDA_GRAPH_H
 
@@ -7,7 +7,7 @@
 
 typedef struct {
   void *exec, *graph;
-  bool adopted;            /* both are a framework's */
+  bool adopted;            /* a framework owns `exec` and `graph` */
   rlni_ranges allocations; /* of its allocation nodes */
   pthread_mutex_t reading; /* the driver does not lock a graph */
 } rlni_cuda_graph;

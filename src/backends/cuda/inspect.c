@@ -10,7 +10,8 @@ typedef struct {
   rlni_cuda_graph *graph;
   rlni_recorded *totals;
   size_t allocation_count;
-  RLNI_VECTOR(uint64_t) freed, unknown; /* `unknown`: copied to or from, and new to the driver */
+  /* `unknown` has the addresses in copies that the driver does not know. */
+  RLNI_VECTOR(uint64_t) freed, unknown;
 } inspection;
 
 rln_status rlni_cuda_nodes(void *graph, void ***out_nodes, size_t *out_count) {
@@ -101,7 +102,7 @@ static const char *fault_of(const inspection *self) {
     return "the function copies to or from pageable host memory, which a replay would use after "
            "the call has returned: use pinned memory that outlives the graph";
   }
-  /* A framework has its driver free a graph's allocations before each launch. */
+  /* A framework tells the driver to free a graph's allocations before each launch. */
   if (self->graph->adopted) return NULL;
   if (!all_allocated_here(self, self->freed.items, self->freed.count)) {
     return "the function frees memory that it did not allocate, which can be done only once";

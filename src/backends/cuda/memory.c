@@ -38,8 +38,8 @@ static leftover *take_leftovers(void) {
   return all;
 }
 
-/* cuMemFree does not promise to wait, so we do; but not if we can see that it would break a
- * capture, which the default stream tells for blocking streams. */
+/* cuMemFree does not promise to wait for the device, so we do. Waiting would break a capture, so
+ * this gives false if the default stream shows that a blocking stream is being captured. */
 static bool finish_device(void) {
   int status;
   if (rlni_cu.is_capturing(NULL, &status) == RLNI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return false;
@@ -97,7 +97,7 @@ rln_status rlni_cuda_copy(rln_stream stream, const rlni_copy *copy) {
   return rlni_cuda_check(code, "copy memory");
 }
 
-/* The driver's widest fill has four bytes, so a wider pattern is two columns. */
+/* The driver fills at most four bytes at a time, so an 8-byte pattern is filled as two columns. */
 static int fill_64(uint64_t to, uint64_t pattern, size_t count, rln_stream stream) {
   unsigned halves[2];
   memcpy(halves, &pattern, sizeof halves);

@@ -58,7 +58,7 @@ typedef struct _cl_image_desc cl_image_desc;
 enum { RLNI_CL_CONSTANTS(RLNI_CL_DECLARE_CONSTANT) };
 #define RLNI_CL_DEVICE_TYPE_ALL 0xffffffffU
 
-/* How queries and enqueues end. */
+/* The last parameters of every query, and of every enqueue. */
 #define RLNI_CL_ANSWER cl_uint, size_t, void *, size_t *
 #define RLNI_CL_EVENTS cl_uint, const cl_event *, cl_event *
 #define RLNI_CL_BOX const size_t *, const size_t *, const size_t *
@@ -106,7 +106,7 @@ enum { RLNI_CL_CONSTANTS(RLNI_CL_DECLARE_CONSTANT) };
   X(105, cl_int, clEnqueueMarkerWithWaitList, cl_command_queue, RLNI_CL_EVENTS)                    \
   X(106, cl_int, clEnqueueBarrierWithWaitList, cl_command_queue, RLNI_CL_EVENTS)
 
-/* And these only the layer passes on. */
+/* The back end does not make these calls. The layer only passes them on. */
 #define RLNI_CL_LAYER_CALLS(X)                                                                     \
   X(15, cl_mem, clCreateImage2D, cl_context, cl_ulong, const cl_image_format *, size_t, size_t,    \
     size_t, void *, cl_int *)                                                                      \

@@ -6,7 +6,8 @@
 
 #include "backends/opencl/recording.h"
 
-/* What is made for a device goes with the work on it: into the context of its current stream. */
+/* New streams and memory go into the context of the device's current stream, since the work that
+ * uses them is there. */
 static rln_status current_place(int32_t id, rlni_cl_place *out_place) {
   return rlni_cl_place_of(rln_stream_current((rln_device){RLN_DEVICE_OPENCL, id}), out_place);
 }
@@ -150,7 +151,7 @@ static rln_status memory_context(rln_stream stream, const void **out_context) {
 
 static void release(void *data) { CL(clReleaseMemObject)(data); }
 
-/* The library has admitted and traced it, and the layer does not see it. */
+/* The core has already admitted and traced this command, and the layer does not see it. */
 static rln_status submit(rln_stream stream, const rlni_cl_command *command) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture || (capture->mode & RLNI_RUN)) {
@@ -185,7 +186,7 @@ static rln_status fill(rln_stream stream, const rlni_fill *fill) {
   return submit(stream, &command);
 }
 
-/* Up, if `from_host` is not NULL; else down. */
+/* Uploads if `from_host` is not NULL, and otherwise downloads. */
 static rln_status transfer(rln_stream stream, cl_mem memory, const void *from_host, void *to_host,
                            size_t size) {
   cl_command_queue queue;

@@ -29,7 +29,7 @@ void *rlni_cl_argument_handle(const rlni_cl_argument *argument, rlni_cl_handle *
   return *out_kind == RLNI_CL_MEMORY || *out_kind == RLNI_CL_SAMPLER ? argument->word : NULL;
 }
 
-/* By hand, since clCloneKernel needs OpenCL 2.1, and PoCL's crashes on a NULL buffer. */
+/* We clone by hand because clCloneKernel needs OpenCL 2.1, and PoCL's crashes on a NULL buffer. */
 static rln_status clone_kernel(rlni_cl_commands *list, cl_kernel *kernel,
                                const rlni_cl_kernel_state *state, const char *name) {
   if (!RLNI_RESERVE(list->holds, 1)) return RLN_OUT_OF_MEMORY;

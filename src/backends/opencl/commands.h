@@ -5,8 +5,8 @@
 #include "backends/opencl/driver.h"
 #include "graph/graph.h"
 
-/* A kernel's buffer that the list does not keep: the caller's argument. By the next replay its
- * handle may name a new buffer, so it is set again each time. */
+/* A kernel's buffer that is an argument of the call, so the list does not keep it alive. By the
+ * next replay its handle may name a new buffer, so it is set again each time. */
 typedef struct {
   cl_kernel kernel;
   cl_uint index;
@@ -24,7 +24,8 @@ typedef struct {
 /* Retains a memory object or a sampler, once. */
 rln_status rlni_cl_commands_keep(rlni_cl_commands *list, void *handle, rlni_cl_handle kind);
 
-/* Keep its objects first. A launch needs its kernel's `state`, in which every argument is set. */
+/* Call rlni_cl_commands_keep for the command's objects first. A launch needs its kernel's `state`,
+ * in which every argument must be set. */
 rln_status rlni_cl_commands_add(rlni_cl_commands *list, const rlni_cl_command *command,
                                 const rlni_cl_kernel_state *state, const char *kernel_name);
 

@@ -23,7 +23,7 @@ const rlni_cl_layer *rlni_cl_loaded_layer;
 static pthread_once_t opening = PTHREAD_ONCE_INIT;
 static _Atomic uint32_t opened_in; /* one more than the fork generation, once opening has begun */
 static RLNI_VECTOR(known_device) devices;
-static char absence[RLNI_REASON_SIZE]; /* why there are none */
+static char absence[RLNI_REASON_SIZE]; /* why there are no devices */
 static _Thread_local known_device *entered;
 
 rln_status rlni_cl_fail(cl_int code, const char *call) {

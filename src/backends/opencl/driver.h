@@ -6,7 +6,8 @@
 #include "base/error.h"
 #include "relaunch/stream.h"
 
-/* Both are set once the driver is open. The calls are those below the layer, which may be NULL. */
+/* Both are set once the driver is open. The calls bypass the layer. The layer is NULL if it is not
+ * loaded. */
 extern RLNI_HIDDEN rlni_cl_slot rlni_cl_calls[RLNI_CL_SLOTS];
 extern RLNI_HIDDEN const rlni_cl_layer *rlni_cl_loaded_layer;
 #define CL(name) RLNI_CL_CALL(rlni_cl_calls, name)
@@ -29,8 +30,8 @@ rln_status rlni_cl_device_name(int32_t id, char *out_name, size_t capacity);
 rln_status rlni_cl_enter(int32_t id, void **out_token);
 void rlni_cl_leave(void *token);
 
-/* The queue that `stream` is. For NULL, one of ours for the entered device, in a context of ours.
- */
+/* Gives the queue that `stream` names. NULL names a queue of ours for the entered device, in a
+ * context of ours. */
 rln_status rlni_cl_queue(rln_stream stream, cl_command_queue *out_queue);
 
 /* Where a queue runs. Borrowed from it. */

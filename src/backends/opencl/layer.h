@@ -1,5 +1,6 @@
-/* Between the loader layer and the back end. The layer remembers what OpenCL cannot be asked (a
- * kernel's arguments, and which words are handles) and reports calls; the back end decides. */
+/* The interface between the loader layer and the back end. The layer reports calls, and remembers
+ * what OpenCL cannot be asked: a kernel's arguments, and which words are handles. The back end
+ * decides what to do about them. */
 #ifndef RLNI_BACKENDS_OPENCL_LAYER_H
 #define RLNI_BACKENDS_OPENCL_LAYER_H
 
@@ -35,7 +36,8 @@ static inline const void *rlni_cl_argument_value(const rlni_cl_argument *argumen
 }
 
 typedef struct {
-  const char *unseen; /* a call that gave the kernel state which is not followed, or NULL */
+  /* the name of a call that gave the kernel state which we cannot record, or NULL */
+  const char *unseen;
   cl_uint count;
   rlni_cl_argument arguments[];
 } rlni_cl_kernel_state;
@@ -64,7 +66,8 @@ typedef struct {
   };
 } rlni_cl_command;
 
-/* Called on the thread that made the OpenCL call, and all but `watches` only if that said yes. */
+/* These are called on the thread that made the OpenCL call. The others are called only if `watches`
+ * returned true. */
 typedef struct {
   bool (*watches)(void);
   bool (*runs)(void); /* false while this thread's work is only recorded */
@@ -74,7 +77,8 @@ typedef struct {
   void (*waited)(cl_command_queue queue, cl_uint count, const cl_event *events);
   void (*created)(cl_mem memory, const char *call, bool from_host);
 
-  /* Before a call that no graph can hold; false if it must fail. `queue` may be NULL. */
+  /* Comes before a call that no graph can hold, and returns false if that call must fail. `queue`
+   * may be NULL. */
   bool (*unrecordable)(cl_command_queue queue, const char *call, const char *effect);
 } rlni_cl_observer;
 
@@ -84,10 +88,11 @@ typedef struct {
   /* The table below the layer; NULL until a loader has set the layer up. */
   const rlni_cl_slot *(*below)(void);
 
-  /* How many times this thread's clFlush(NULL) has come through: a way to test a loader. */
+  /* How many times this thread's clFlush(NULL) has reached the layer. The back end makes that call
+   * to test whether a loader uses the layer. */
   unsigned (*probes)(void);
 
-  /* There is one observer for the life of the process; false if it is another. */
+  /* Sets the observer, for the life of the process. Returns false if another one is already set. */
   bool (*observe)(const rlni_cl_observer *observer);
 
   /* NULL, or why the layer no longer sees everything. */

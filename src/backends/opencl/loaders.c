@@ -139,7 +139,8 @@ rln_status rln_opencl_enable(const char *layer_path) {
     return rlni_fail(RLN_INVALID_ARGUMENT, "%s is not the OpenCL layer of relaunch %s", path,
                      RLN_VERSION);
   }
-  /* A copy named by a parent process is replaced: it may be of another version. */
+  /* If a parent process has named a copy of the layer, we replace it, since its version may
+   * differ. */
   rlni_text layers = {0};
   for (const char *at = getenv(VARIABLE); at && *at; at += *at == ':') {
     const size_t length = strcspn(at, ":");

@@ -9,11 +9,11 @@
 typedef struct {
   size_t count;
   void *first;         /* its dlopen handle */
-  char unlayered[256]; /* the path of one that passes the layer by, or empty */
+  char unlayered[256]; /* the path of a loader that bypasses the layer, or empty */
 } rlni_cl_loaders;
 
-/* Starts each loader in the process, and tests it against `layer`, if that is not NULL. A loader
- * that has not been started serves another's objects without any layer. */
+/* Starts each loader in the process, and tests that it uses `layer`, if that is not NULL. A loader
+ * that has not been started would pass on calls for another loader's objects without any layer. */
 rln_status rlni_cl_loaders_start(const rlni_cl_layer *layer, rlni_cl_loaders *out_loaders);
 
 size_t rlni_cl_loaders_count(void);

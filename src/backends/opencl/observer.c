@@ -132,8 +132,9 @@ static void enqueued(cl_command_queue queue, const rlni_cl_command *command) {
   }
 }
 
-/* A replay comes after all earlier work on its queue, so an event of that queue adds nothing. Nor
- * does the host learn anything by waiting for one, as PyOpenCL does now and then. */
+/* A replay comes after all earlier work on its queue, so waiting for an event of that queue changes
+ * nothing. The host may wait for one too, as PyOpenCL sometimes does, since it reads no data that
+ * way. */
 static void waited(cl_command_queue queue, cl_uint count, const cl_event *events) {
   rlni_capture *capture = rlni_recording();
   if (!rlni_cl_is_captured(capture)) return;

@@ -1,4 +1,4 @@
-/* What a capture makes of the application's own OpenCL calls. */
+/* Adds the application's own OpenCL calls to the thread's capture. */
 #ifndef RLNI_BACKENDS_OPENCL_OBSERVER_H
 #define RLNI_BACKENDS_OPENCL_OBSERVER_H
 

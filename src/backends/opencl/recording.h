@@ -1,4 +1,4 @@
-/* One stretch of capture on a queue, and the replay of what it left. */
+/* Records one segment on a queue, and replays it. */
 #ifndef RLNI_BACKENDS_OPENCL_RECORDING_H
 #define RLNI_BACKENDS_OPENCL_RECORDING_H
 
@@ -18,7 +18,8 @@ rln_status rlni_cl_prepare_watch(void);
 void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_command *command,
                     const rlni_cl_kernel_state *state, const char *kernel_name);
 
-/* A thread with no capture has put work on `queue`. It may be doing so for the body. */
+/* Notes that a thread with no capture has put work on `queue`. It may be working for the body, so a
+ * recording of that queue would be incomplete. */
 void rlni_cl_intrude(cl_command_queue queue);
 extern RLNI_HIDDEN _Atomic size_t rlni_cl_open_recordings;
 

@@ -1,5 +1,5 @@
-/* Every call that puts work on a queue, or waits for it. Only clEnqueueMarker and clEnqueueBarrier
- * go unreported: a replay keeps the order of issue, which is all that they can ask. */
+/* Hooks for every call that puts work on a queue or waits for it. Only clEnqueueMarker and
+ * clEnqueueBarrier are not reported. They ask only for order, which a replay keeps anyway. */
 #include <string.h>
 
 #include "hooks.h"
@@ -7,7 +7,8 @@
 #define EVENTS cl_uint wait_count, const cl_event *waits, cl_event *out_event
 #define ITS_EVENTS wait_count, waits, out_event
 
-/* Work that is only recorded still owes its caller an event, so a marker takes its place. */
+/* Work that is only recorded must still give its caller an event, so a marker is enqueued
+ * instead. */
 #define RUN_OR_MARK(watcher, call) \
   ((watcher)->runs() ? (call) : BELOW(clEnqueueMarkerWithWaitList)(queue, ITS_EVENTS))
 
@@ -133,8 +134,8 @@ static cl_int hook_clWaitForEvents(cl_uint count, const cl_event *events) {
   return report(layer_watcher(), status, NULL, NULL, count, events);
 }
 
-/* The next three are made whatever the observer says: they do no work twice, and a caller whose
- * callback or event never came would wait for ever. */
+/* The next three calls are made whatever the observer says. They cause no work to be done twice,
+ * and without them a caller could wait for ever for its callback or event. */
 static cl_int hook_clFinish(cl_command_queue queue) {
   layer_allows(NULL, "clFinish", "waits for a queue");
   return BELOW(clFinish)(queue);
@@ -177,7 +178,8 @@ static void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_uin
                                   ITS_EVENTS, out_error);
 }
 
-/* Each with its effect, and what it takes between the queue and the events. */
+/* Each row has a call, a description of its effect, and its parameters between the queue and the
+ * events. */
 /* clang-format off */
 #define LINE(pointer) (cl_mem buffer, cl_uint blocks, size_t offset, size_t size, pointer host)
 #define ITS_LINE (buffer, blocks, offset, size, host)

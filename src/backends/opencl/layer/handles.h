@@ -28,7 +28,8 @@ RLNI_INLINE layer_entry *layer_find(const void *handle) {
   return entry;
 }
 
-/* Takes `state` (NULL but for a kernel). NULL, and the layer is blind, if memory ran out. */
+/* Takes `state`, which is NULL unless the object is a kernel. If memory ran out, it returns NULL,
+ * and no later capture can be trusted. */
 layer_entry *layer_add(const void *handle, rlni_cl_handle kind, rlni_cl_kernel_state *state);
 void layer_remove(layer_entry *entry);
 

@@ -36,7 +36,7 @@ RLNI_SHARED cl_int clGetLayerInfo(cl_uint question, size_t capacity, void *out, 
 
 static void start(const rlni_cl_slot *target) {
   memcpy((void *)layer_below, (const void *)target, sizeof layer_below);
-  /* Other loaders will call into this one, so it must outlast a dlclose. */
+  /* Other loaders will call into this loader, so it must stay loaded after a dlclose. */
   Dl_info loader;
   if (dladdr((const void *)BELOW(clFlush), &loader)) {
     (void)dlopen(loader.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
@@ -48,7 +48,8 @@ static void start(const rlni_cl_slot *target) {
 }
 
 /* A process may have several loaders (PyOpenCL's wheel brings its own), and each calls this. A hook
- * cannot tell which one called it, and need not: any loader finds the driver from the object. */
+ * cannot tell which loader called it. It does not need to, since any loader finds the driver from
+ * the object. */
 RLNI_SHARED cl_int clInitLayer(cl_uint count, const rlni_cl_slot *target, cl_uint *out_count,
                                const rlni_cl_slot **out_table) {
   if (count < RLNI_CL_SLOTS || !target || !out_count || !out_table) return RLNI_CL_INVALID_VALUE;

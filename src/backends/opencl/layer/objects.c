@@ -90,7 +90,8 @@ static cl_int retained(const void *handle, cl_int status) {
   return status;
 }
 
-/* Before the driver's release, after which the address may be another object's. */
+/* Call this before the driver's release, since the address may belong to another object after
+ * it. */
 static void releasing(const void *handle, rlni_cl_handle kind) {
   layer_entry *entry = layer_find(handle);
   if (entry && RLNI_LOAD(entry->kind) == kind && --entry->references == 0) layer_remove(entry);
