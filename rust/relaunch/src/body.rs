@@ -1,4 +1,4 @@
-//! The user's code, in the two forms that a cache calls.
+//! Wraps the user's closures and functions, so that a cache can call them from C.
 
 use std::cell::Cell;
 use std::error::Error as StdError;
@@ -18,7 +18,7 @@ pub(crate) struct Body<F, E> {
     panic: Option<Panic>,
 }
 
-impl<F: FnMut(RawStream) -> Result<(), E>, E: From<Error> + Display + 'static> Body<F, E> {
+impl<F, E: From<Error> + Display + 'static> Body<F, E> {
     #[inline]
     pub(crate) fn new(closure: F) -> Self {
         Self { closure, error: None, panic: None }
@@ -26,25 +26,43 @@ impl<F: FnMut(RawStream) -> Result<(), E>, E: From<Error> + Display + 'static> B
 
     /// # Safety
     /// `context` is a `Self`, which nothing else is using.
-    pub(crate) unsafe extern "C" fn call(
-        context: *mut c_void,
-        stream: RawStream,
-    ) -> sys::rln_status {
+    pub(crate) unsafe extern "C" fn call(context: *mut c_void, stream: RawStream) -> sys::rln_status
+    where
+        F: FnMut(RawStream) -> Result<(), E>,
+    {
         // SAFETY: the caller's promise.
-        let body = unsafe { &mut *context.cast::<Self>() };
-        if body.panic.is_none() {
-            match catch_unwind(AssertUnwindSafe(|| body.run(stream))) {
-                Ok(status) => return status,
-                Err(panic) => body.panic = Some(panic),
-            }
-        }
-        body.panic.as_ref().map_or(sys::RLN_CANCELLED, |panic| tell(&error_of_panic(panic)))
+        unsafe { &mut *context.cast::<Self>() }.guard(|closure| closure(stream))
     }
 
-    fn run(&mut self, stream: RawStream) -> sys::rln_status {
+    /// # Safety
+    /// As for [`call`](Self::call).
+    pub(crate) unsafe extern "C" fn call_typed(
+        context: *mut c_void,
+        stream: RawStream,
+        arguments: *const sys::rln_argument,
+    ) -> sys::rln_status
+    where
+        F: FnMut(RawStream, *const sys::rln_argument) -> Result<(), E>,
+    {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *context.cast::<Self>() }.guard(|closure| closure(stream, arguments))
+    }
+
+    /// Keeps a panic from crossing into C. A closure that has panicked is not run again.
+    fn guard(&mut self, invoke: impl FnOnce(&mut F) -> Result<(), E>) -> sys::rln_status {
+        if self.panic.is_none() {
+            match catch_unwind(AssertUnwindSafe(|| self.run(invoke))) {
+                Ok(status) => return status,
+                Err(panic) => self.panic = Some(panic),
+            }
+        }
+        self.panic.as_ref().map_or(sys::RLN_CANCELLED, |panic| tell(&error_of_panic(panic)))
+    }
+
+    fn run(&mut self, invoke: impl FnOnce(&mut F) -> Result<(), E>) -> sys::rln_status {
         self.error = None;
         let before = cancellations();
-        let Err(error) = (self.closure)(stream) else { return sys::RLN_OK };
+        let Err(error) = invoke(&mut self.closure) else { return sys::RLN_OK };
         let cancelled = cancellations() != before || is_cancellation(&error);
         let kind = if cancelled { ErrorKind::Cancelled } else { ErrorKind::Other(-1) };
         let status = tell(&Error::new(kind, error.to_string()));
@@ -54,12 +72,17 @@ impl<F: FnMut(RawStream) -> Result<(), E>, E: From<Error> + Display + 'static> B
 
     /// Resumes the closure's panic, or gives the call's value, or else the error behind `status`.
     #[inline]
-    pub(crate) fn finish<T>(self, status: sys::rln_status, value: Option<T>) -> Result<T, E> {
+    pub(crate) fn finish<T>(
+        self,
+        status: sys::rln_status,
+        reason: sys::rln_reason,
+        value: Option<T>,
+    ) -> Result<T, E> {
         match (self.panic, value, self.error) {
             (Some(panic), ..) => resume_unwind(panic),
             (_, Some(value), _) => Ok(value),
             (_, _, Some((own_status, error))) if own_status == status => Err(error),
-            _ => Err(failure(status).into()),
+            _ => Err(failure(status).with_refusal(reason).into()),
         }
     }
 }
@@ -89,7 +112,7 @@ impl Drop for Restore {
 
 /// Lends `run` a function that gives its arguments to the graph, and then calls `function`.
 ///
-/// One wrapper serves every call, so that a hit allocates nothing. It must not outlive the loan.
+/// One wrapper serves every call, so that a hit allocates nothing. `run` must not keep it.
 #[inline]
 pub(crate) fn holding_arguments(
     function: &Function,
@@ -110,6 +133,6 @@ fn hold_and_call(args: &[AnyView<'_>]) -> Result<Any> {
     if !objects.is_empty() {
         hold(objects)?;
     }
-    // SAFETY: the cache calls the wrapper only during the loan, on the thread that made it.
+    // SAFETY: the cache calls the wrapper only while `holding_arguments` runs on this thread.
     unsafe { &*WRAPPED.get() }.call(args)
 }

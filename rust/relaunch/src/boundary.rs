@@ -1,7 +1,8 @@
 //! What crosses between Rust and C: statuses, panics, text and boxes.
 //!
-//! A callback that fails tells C, and parks the whole failure on its thread. If the same failure
-//! comes back out of C on that thread, the parked one is used, so a panic resumes.
+//! C knows a failure only as a status and a text. So a callback that fails also stores its Rust error
+//! or panic in a thread-local slot. If C then reports that same failure on that thread, the caller
+//! gets the stored error, or the panic resumes.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -59,7 +60,7 @@ pub(crate) fn guard(callback: impl FnOnce() -> Result<()>) -> sys::rln_status {
 
 #[cold]
 fn park(original: Result<Error, Panic>) -> sys::rln_status {
-    // An unclaimed payload's destructor is the user's code, and may set an error of its own.
+    // Drop an older failure first: its destructor is the user's code, and may set another error.
     contain(|| drop(PARKED.try_with(Cell::take)));
     let status = match &original {
         Ok(error) => tell(error),
@@ -83,7 +84,7 @@ pub(crate) fn error_of_panic(panic: &Panic) -> Error {
     Error::new(ErrorKind::Cancelled, format!("Rust code panicked: {message}"))
 }
 
-/// For code with no caller to resume in. The panic hook has reported the panic by then.
+/// Runs code that has no Rust caller, and discards its panic. The panic hook still reports it.
 pub(crate) fn contain(callback: impl FnOnce()) {
     if let Err(panic) = catch_unwind(AssertUnwindSafe(callback)) {
         // Dropping a payload may panic too.
@@ -127,13 +128,13 @@ pub(crate) unsafe fn slice<'a, T>(items: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(items, count) } }
 }
 
-/// For text that is looked up, and so must not change.
+/// Converts text that is looked up. It must not change, so a NUL byte is an error.
 pub(crate) fn c_string(what: &str, text: impl Into<Vec<u8>>) -> Result<CString> {
     CString::new(text)
         .map_err(|_| Error::new(ErrorKind::InvalidArgument, format!("{what} has a NUL byte")))
 }
 
-/// For text that is only shown.
+/// Converts text that is only shown, so a NUL byte is escaped.
 pub(crate) fn lossy_c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }

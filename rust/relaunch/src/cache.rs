@@ -1,46 +1,25 @@
 use std::ffi::{c_char, c_void};
 use std::fmt::Display;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use crate::body::{Body, holding_arguments};
-use crate::boundary::{check, text};
-use crate::{Any, AnyView, CacheOptions, Device, Error, Function, RawStream, Result, sys};
+use crate::boundary::{c_string, check, text};
+use crate::outcome::read_outcome;
+use crate::{
+    Any, AnyView, CacheOptions, Device, Error, Function, Outcome, RawStream, Reason, Refusal,
+    Result, sys,
+};
 
 unsafe extern "C" {
     fn free(pointer: *mut c_void);
 }
 
-/// No index of `run_or_capture` is this id. Its graphs rely on their keys to keep tensors valid,
-/// so `run`, whose keys are anything, must not reach them.
+/// The id of every `run`. The graphs of `run_or_capture` and `call` are valid only for the tensors
+/// in their keys, and `run` accepts any words as a key. So each of the three has ids of its own:
+/// those of `run_or_capture` are its 32-bit indices.
 const PLAIN_ID: u64 = 1 << 63;
-
-/// How a call ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Ran {
-    /// Eagerly, for a reason: see [`GraphCache::explain`].
-    Eagerly,
-    /// Eagerly, as its key's first call.
-    WarmUp,
-    /// It was recorded, and took effect once.
-    Capture,
-    /// By one launch, without the body.
-    Replay,
-    /// Into a capture that was already open.
-    Nested,
-    /// As a hit that check mode recorded again.
-    Check,
-}
-
-/// What a successful call reports.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// How it ran.
-    pub how: Ran,
-    /// Why it ran eagerly, or what check mode found, the first time that the cache has this to say.
-    pub notice: Option<String>,
-}
+/// The id of every `call`.
+pub(crate) const TYPED_ID: u64 = PLAIN_ID + 1;
 
 /// A cache's counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,11 +54,12 @@ pub struct Stats {
 /// Threads may share it. Dropping it waits for replays under way.
 #[derive(Debug)]
 pub struct GraphCache {
-    raw: *mut sys::rln_cache,
-    call_flags: u32,
+    pub(crate) raw: *mut sys::rln_cache,
+    pub(crate) call_flags: u32,
 }
 
-// SAFETY: threads may share a cache, and all that its graphs keep is `Send + Sync`, or only dropped.
+// SAFETY: threads may share a cache. What its graphs use is `Send + Sync`, and what they only hold
+// and drop is `Send`.
 unsafe impl Send for GraphCache {}
 // SAFETY: as above.
 unsafe impl Sync for GraphCache {}
@@ -108,7 +88,7 @@ impl GraphCache {
     /// replayed. After a failed capture `body` may run a second time, eagerly, unless it panicked or
     /// met a cancellation. A panic ends the capture, and then resumes.
     ///
-    /// Unsafe code that launches on the body's stream answers for the replays too: see
+    /// Unsafe code that launches on the body's stream must also be sound in every replay: see
     /// [`with_stream`](crate::with_stream).
     #[inline]
     pub fn run<E: From<Error> + Display + 'static>(
@@ -117,21 +97,29 @@ impl GraphCache {
         key: &[u64],
         body: impl FnMut(RawStream) -> Result<(), E>,
     ) -> Result<Outcome, E> {
-        self.call(false, device, key, body)
+        self.run_words(false, device, key, body)
     }
 
-    /// One real call that also leaves the key captured: runs `body`, then records it unlaunched.
+    /// As [`run`](Self::run), and leaves the key captured.
+    ///
+    /// It runs `body` eagerly, and then a second time to record its work without launching it.
     pub fn precapture<E: From<Error> + Display + 'static>(
         &self,
         device: Device,
         key: &[u64],
         body: impl FnMut(RawStream) -> Result<(), E>,
     ) -> Result<Outcome, E> {
-        self.call(true, device, key, body)
+        self.run_words(true, device, key, body)
     }
 
     #[inline]
-    fn call<E, F>(&self, precapture: bool, device: Device, key: &[u64], f: F) -> Result<Outcome, E>
+    fn run_words<E, F>(
+        &self,
+        precapture: bool,
+        device: Device,
+        key: &[u64],
+        f: F,
+    ) -> Result<Outcome, E>
     where
         E: From<Error> + Display + 'static,
         F: FnMut(RawStream) -> Result<(), E>,
@@ -144,31 +132,26 @@ impl GraphCache {
             words: key.as_ptr(),
             word_count: key.len(),
         };
-        let mut outcome = sys::rln_outcome {
-            struct_size: size_of::<sys::rln_outcome>() as u32,
-            how: 0,
-            result: null_mut(),
-            notice: null(),
-        };
+        let mut outcome = sys::rln_outcome_full::default();
         let mut body = Body::new(f);
         let run = if precapture { sys::rln_cache_precapture } else { sys::rln_cache_run };
-        let context = (&raw mut body).cast();
+        let (context, out) = ((&raw mut body).cast(), (&raw mut outcome).cast());
         // SAFETY: the context is used only during the call, on this thread, and never twice at once.
-        let status =
-            unsafe { run(self.raw, &call, Some(Body::<F, E>::call), context, &mut outcome) };
+        let status = unsafe { run(self.raw, &call, Some(Body::<F, E>::call), context, out) };
         // SAFETY: the outcome is that of the last call into the library.
-        let outcome = (status == sys::RLN_OK).then(|| unsafe { read_outcome(outcome) });
-        body.finish(status, outcome)
+        let value = (status == sys::RLN_OK).then(|| unsafe { read_outcome(&outcome) }.1);
+        body.finish(status, outcome.reason, value)
     }
 
     /// TVM's form: has the effect of `function.call(args)`, and gives the capture's result.
     ///
-    /// `index`, not `function`, is the identity. The key also has `shape` and each argument: a
-    /// tensor by address and layout, the others by value or identity. The first call of a key is a
-    /// precapture. The device is the tensors', else the current CUDA context's, else the CPU.
+    /// The cache tells functions apart by `index` alone. The key also has `shape` and each
+    /// argument: a tensor by address and layout, and the others by value or identity. The first call
+    /// with a key is a precapture. The work runs on the device of the tensors. With no tensor, it
+    /// runs on that of the current CUDA context, or else on the CPU.
     ///
-    /// Unlike C's, the graph keeps its arguments, since a replay may still be queued when
-    /// the caller drops them.
+    /// The graph keeps its arguments, which it does not do in C, since a replay may still be queued
+    /// when the caller drops them.
     pub fn run_or_capture(
         &self,
         function: &Function,
@@ -192,7 +175,7 @@ impl GraphCache {
 
     /// Calls `function` once for each index and device, and keeps its result until the cache ends.
     ///
-    /// The device is the current CUDA context's, else the CPU.
+    /// The device is that of the current CUDA context, or else the CPU.
     pub fn get_cached_alloc(&self, function: &Function, index: u32) -> Result<Any> {
         // SAFETY: the function is safe to call.
         unsafe {
@@ -216,7 +199,8 @@ impl GraphCache {
 
     /// Waits for replays under way, and destroys every graph.
     ///
-    /// Keeps the seal, the statistics and the cached allocations. An error in a capture or a break.
+    /// It also frees the buffers of copied parameters. It keeps the seal, the statistics and the
+    /// cached allocations. It fails during a capture, in a graph break, and in a call with copies.
     pub fn clear(&self) -> Result<()> {
         // SAFETY: the cache is alive.
         check(unsafe { sys::rln_cache_clear(self.raw) })
@@ -241,6 +225,34 @@ impl GraphCache {
             mismatches: raw.mismatches,
             sealed: raw.sealed != 0,
         }
+    }
+
+    /// The reasons for which calls were not replayed, in the order in which they first arose.
+    ///
+    /// The list is the caller's own copy. Any thread may ask for it, also during a capture.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        let read = |index| {
+            let mut raw = sys::rln_refusal::default();
+            // SAFETY: the cache is alive and the size is set, so this fails only past the last.
+            if unsafe { sys::rln_cache_refusal(self.raw, index, &mut raw) } != sys::RLN_OK {
+                return None;
+            }
+            let reason = Reason::from_code(raw.reason)?;
+            // SAFETY: the text lasts as long as the cache.
+            Some(Refusal { reason, calls: raw.calls, text: unsafe { text(raw.text) } })
+        };
+        (0..).map_while(read).collect()
+    }
+
+    /// The size that `size` is padded to in the named bucket.
+    ///
+    /// It fails with [`LimitExceeded`](crate::ErrorKind::LimitExceeded) above the largest size,
+    /// where a call runs eagerly and unpadded. Any thread may ask, also during a capture.
+    pub fn bucket_for(&self, bucket: &str, size: i64) -> Result<i64> {
+        let (bucket, mut padded) = (c_string("a bucket's name", bucket)?, 0);
+        // SAFETY: the cache is alive, the text ends in NUL, and the output is valid.
+        check(unsafe { sys::rln_cache_bucket_for(self.raw, bucket.as_ptr(), size, &mut padded) })?;
+        Ok(padded)
     }
 
     /// Why calls were not replayed, in words.
@@ -273,25 +285,4 @@ impl Drop for GraphCache {
         // SAFETY: the cache is ours, and nothing borrows it.
         unsafe { sys::rln_cache_destroy(self.raw) }
     }
-}
-
-/// # Safety
-/// The library has just filled `outcome`.
-#[inline]
-unsafe fn read_outcome(outcome: sys::rln_outcome) -> Outcome {
-    // SAFETY: the notice is borrowed until the next call into the library.
-    let notice = (!outcome.notice.is_null()).then(|| unsafe { text(outcome.notice) });
-    if !outcome.result.is_null() {
-        // SAFETY: C code in the body set a result, whose reference is ours.
-        unsafe { sys::rln_object_release(outcome.result) };
-    }
-    let how = match outcome.how {
-        sys::RLN_RAN_WARM_UP => Ran::WarmUp,
-        sys::RLN_RAN_CAPTURE => Ran::Capture,
-        sys::RLN_RAN_REPLAY => Ran::Replay,
-        sys::RLN_RAN_NESTED => Ran::Nested,
-        sys::RLN_RAN_CHECK => Ran::Check,
-        _ => Ran::Eagerly,
-    };
-    Outcome { how, notice }
 }

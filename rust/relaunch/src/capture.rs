@@ -7,9 +7,9 @@ use crate::{Device, RawStream, Result, sys};
 
 /// Keeps `owner` until the graph being made is gone, and its last replay has ended.
 ///
-/// If no graph is being made, it is kept until the work on the body's stream has ended, which
-/// covers another stream only if the body joins it. Outside a body this is an error, and `owner` is
-/// dropped: so hold first, and launch afterwards.
+/// If no graph is being made, it is kept until the work on the body's stream has ended. Work on
+/// another stream counts only if the body's stream waits for it. Outside a body this fails and drops
+/// `owner`, so call it before you launch the work that uses `owner`.
 pub fn hold(owner: impl Send + 'static) -> Result<()> {
     // SAFETY: a failed hold keeps nothing.
     unsafe { offer(owner, |owner, drop| sys::rln_capture_hold(owner, drop)) }.map_err(|(e, _)| e)

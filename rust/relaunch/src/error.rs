@@ -1,7 +1,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use crate::sys;
+use crate::{Reason, sys};
 
 /// The result of a call into relaunch.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Driver,
     /// The operation cannot be recorded.
     CaptureFailed,
-    /// A strict cache would have run the call eagerly.
+    /// A strict cache would have run the call eagerly: see [`Error::reason`].
     NotReplayed,
     /// The call is not legal just now.
     InvalidState,
@@ -59,7 +59,8 @@ impl ErrorKind {
         KINDS.iter().find(|row| row.1 == status).map_or(Self::Other(status), |row| row.0)
     }
 
-    /// Never success, nor a status that the library gives a meaning and this kind does not have.
+    /// The status for C. An `Other` that holds 0, or one of the library's own statuses, would be
+    /// misread there, so it becomes `RLN_USER_STATUS`.
     pub(crate) fn status(self) -> sys::rln_status {
         match self {
             Self::Other(status) if !(0..sys::RLN_USER_STATUS).contains(&status) => status,
@@ -72,7 +73,8 @@ thread_local! {
     static CANCELLATIONS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// How many cancellations this thread has met. A body's error type may wrap one out of our sight.
+/// How many cancellations this thread has made. A body's own error type may wrap a cancellation
+/// where we cannot see it, so the count is compared before and after the body runs.
 pub(crate) fn cancellations() -> u64 {
     CANCELLATIONS.get()
 }
@@ -87,6 +89,7 @@ struct Details {
     name: String,
     message: String,
     driver_code: i32,
+    reason: Option<Reason>,
 }
 
 impl Error {
@@ -96,7 +99,13 @@ impl Error {
             CANCELLATIONS.set(cancellations() + 1);
         }
         let name = KINDS.iter().find(|row| row.0 == kind).map_or(RUNTIME_ERROR, |row| row.2);
-        Self(Box::new(Details { kind, name: name.into(), message: message.into(), driver_code: 0 }))
+        Self(Box::new(Details {
+            kind,
+            name: name.into(),
+            message: message.into(),
+            driver_code: 0,
+            reason: None,
+        }))
     }
 
     /// Sets the [`name`](Self::name).
@@ -110,6 +119,14 @@ impl Error {
     #[must_use]
     pub fn with_driver_code(mut self, code: i32) -> Self {
         self.0.driver_code = code;
+        self
+    }
+
+    /// Notes the reason of a strict cache's error. Other errors are not caused by that reason.
+    pub(crate) fn with_refusal(mut self, code: sys::rln_reason) -> Self {
+        if self.kind() == ErrorKind::NotReplayed {
+            self.0.reason = self.0.reason.or(Reason::from_code(code));
+        }
         self
     }
 
@@ -132,6 +149,13 @@ impl Error {
     pub fn driver_code(&self) -> Option<i32> {
         Some(self.0.driver_code).filter(|&code| code != 0)
     }
+
+    /// Why a strict cache refused the call, if this is that error.
+    ///
+    /// The error of `run_or_capture` has none: see [`refusals`](crate::GraphCache::refusals).
+    pub fn reason(&self) -> Option<Reason> {
+        self.0.reason
+    }
 }
 
 impl fmt::Display for Error {
@@ -147,6 +171,7 @@ impl fmt::Debug for Error {
             .field("name", &self.name())
             .field("message", &self.message())
             .field("driver_code", &self.driver_code())
+            .field("reason", &self.reason())
             .finish()
     }
 }

@@ -69,7 +69,8 @@ impl Function {
 
     /// Calls the function. An error keeps its kind and message.
     ///
-    /// A bare pointer from another language is refused, since a kernel would outlive its loan.
+    /// A bare pointer from another language is refused, since a kernel could run after its
+    /// memory has been freed.
     pub fn call(&self, args: &[AnyView<'_>]) -> Result<Any> {
         args.iter().try_for_each(AnyView::refuse_pointer)?;
         // SAFETY: the function is safe to call, and whatever keeps an argument keeps its memory.

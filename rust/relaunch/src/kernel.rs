@@ -13,7 +13,7 @@ use crate::{Any, AnyView, DType, Device, Function, Result, Tensor, TensorRef, Va
 
 /// A closure whose calls are launches, with the argument types of the tuple `A`.
 ///
-/// Make it once, outside the body: to check mode, a new kernel is a changed launch.
+/// Make it once, outside the body, since check mode reports a new kernel as a changed launch.
 pub struct Kernel<A> {
     /// Never given out, so it is only ever called with an `A`.
     function: Function,
@@ -43,7 +43,8 @@ impl<A: Arguments> Kernel<A> {
 
     /// Launches the kernel on the current CPU stream, and records it if that is being captured.
     ///
-    /// Given tensors on another device, it is called at once, to launch their work itself.
+    /// If its tensors are on another device, the closure is called at once, and must launch its
+    /// work on that device itself.
     #[inline]
     pub fn launch(&self, args: A::Passed<'_>) -> Result<()> {
         // SAFETY: the closure is safe, and each argument owns its memory.
@@ -180,7 +181,7 @@ impl<T: Send + Sync + 'static> Argument for Shared<T> {
 
 impl sealed::Sealed for Tensor {}
 
-// A recording may describe a tensor without owning it, so the kernel gets nothing it could keep.
+// A recording may describe a tensor without owning it, so a kernel gets only a borrowed description.
 impl Argument for Tensor {
     type Passed<'a> = &'a Self;
     type Received<'a> = &'a TensorRef;

@@ -18,7 +18,8 @@ pub enum Level {
 
 type Logger = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
-// C may still call a callback that has been replaced, so the closure is not its context.
+// C may still be calling a callback after it has been replaced. So the closure is kept here, and is
+// not passed as the callback's context, which could never be freed safely.
 static LOGGER: Mutex<Option<Logger>> = Mutex::new(None);
 
 /// Sends the process's log to `logger`, in place of any other, Python's included.

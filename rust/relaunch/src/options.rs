@@ -1,16 +1,18 @@
 use crate::boundary::{check, lossy_c_string};
-use crate::{Error, ErrorKind, GraphCache, Result, sys};
+use crate::parameter::{Dimensions, RawParameters, dimensions};
+use crate::{Error, ErrorKind, GraphCache, Parameter, Result, sys};
 
-/// CUDA's capture mode: whose unsafe calls, such as a synchronous allocation, ruin a capture.
+/// CUDA's capture mode. It says which threads must avoid the driver calls that are unsafe during a
+/// capture, such as a synchronous allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
 pub enum CaptureMode {
-    /// The capturing thread's.
+    /// The capturing thread must avoid them.
     #[default]
     ThreadLocal = sys::RLN_CAPTURE_THREAD_LOCAL,
-    /// Any thread's.
+    /// Every thread must avoid them.
     Global = sys::RLN_CAPTURE_GLOBAL,
-    /// Nobody's.
+    /// The driver does not forbid them on any thread.
     Relaxed = sys::RLN_CAPTURE_RELAXED,
 }
 
@@ -20,6 +22,9 @@ pub enum CaptureMode {
 pub struct CacheOptions {
     name: Option<String>,
     key_names: Vec<String>,
+    parameters: Vec<Parameter>,
+    buckets: Vec<(String, Vec<i64>)>,
+    trim: Dimensions,
     max_graphs: Option<u32>,
     max_bytes: Option<u64>,
     check: u32,
@@ -39,6 +44,22 @@ impl CacheOptions {
         Self { key_names: names.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// The parameters of [`GraphCache::call`], in order. Give these or `key_names`, not both.
+    pub fn parameters(self, parameters: impl IntoIterator<Item = Parameter>) -> Self {
+        Self { parameters: parameters.into_iter().collect(), ..self }
+    }
+
+    /// Adds a bucket: a named size, such as "batch", and the sizes that it is padded to.
+    pub fn bucket(mut self, name: impl Into<String>, sizes: impl IntoIterator<Item = i64>) -> Self {
+        self.buckets.push((name.into(), sizes.into_iter().collect()));
+        self
+    }
+
+    /// The dimensions of results that lose their padding, each with the name of its bucket.
+    pub fn trim(self, trim: impl IntoIterator<Item = (i32, impl Into<String>)>) -> Self {
+        Self { trim: dimensions(trim), ..self }
+    }
+
     /// The most graphs to keep: 256 by default, and at least 1.
     pub fn max_graphs(self, count: u32) -> Self {
         Self { max_graphs: Some(count), ..self }
@@ -46,7 +67,7 @@ impl CacheOptions {
 
     /// The most bytes for graphs to hold, at least 1. Over it the cache evicts, or runs eagerly.
     ///
-    /// It counts recordings and tensors allocated by a body, and not the Rust heap.
+    /// It counts recordings, copies and the tensors that a body allocates, but not the Rust heap.
     pub fn max_bytes(self, bytes: u64) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }
@@ -58,12 +79,12 @@ impl CacheOptions {
         Self { check: nth, ..self }
     }
 
-    /// Fails with [`ErrorKind::NotReplayed`] where a call would run eagerly, but for warm-up.
+    /// Fails with [`ErrorKind::NotReplayed`] where a call other than a warm-up would run eagerly.
     pub fn strict(self, strict: bool) -> Self {
         Self { strict, ..self }
     }
 
-    /// Has [`GraphCache::run`] capture on a stream of the library's, and not on the caller's.
+    /// Captures on a stream that the library owns, in place of the caller's stream.
     pub fn own_stream(self, own_stream: bool) -> Self {
         Self { own_stream, ..self }
     }
@@ -84,22 +105,26 @@ impl CacheOptions {
         let key_names = self.key_names.iter().take(sys::RLN_MAX_KEY_WORDS);
         let key_names: Vec<_> = key_names.map(|name| lossy_c_string(name)).collect();
         let word_names: Vec<_> = key_names.iter().map(|name| name.as_ptr()).collect();
-        let options = sys::rln_cache_options {
-            struct_size: size_of::<sys::rln_cache_options>() as u32,
-            flags: if self.strict { sys::RLN_CACHE_STRICT } else { 0 },
-            max_graphs: self.max_graphs.unwrap_or(0),
-            check: self.check,
-            max_bytes: self.max_bytes.unwrap_or(0),
-            capture_mode: self.capture_mode as u32,
-            word_name_count: word_names.len() as u32,
-            word_names: word_names.as_ptr(),
-            name: name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr()),
-        };
+        if !key_names.is_empty() && !self.parameters.is_empty() {
+            let message = "give a cache parameters or key_names, not both";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let mut options = sys::rln_cache_options_full::default();
+        options.flags = if self.strict { sys::RLN_CACHE_STRICT } else { 0 };
+        options.max_graphs = self.max_graphs.unwrap_or(0);
+        options.check = self.check;
+        options.max_bytes = self.max_bytes.unwrap_or(0);
+        options.capture_mode = self.capture_mode as u32;
+        (options.word_names, options.word_name_count) =
+            (word_names.as_ptr(), word_names.len() as u32);
+        options.name = name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
+        let parameters = RawParameters::new(&self.parameters, &self.buckets, &self.trim)?;
+        parameters.lend_to(&mut options);
         let call_flags = if self.own_stream { sys::RLN_CALL_OWN_STREAM } else { 0 };
         let mut raw = std::ptr::null_mut();
-        // SAFETY: the texts outlive the call, which copies them, and the new cache is ours.
+        // SAFETY: the texts and lists outlive the call, which copies them, and the new cache is ours.
         unsafe {
-            check(sys::rln_cache_create(&options, &mut raw))?;
+            check(sys::rln_cache_create((&raw const options).cast(), &mut raw))?;
             Ok(GraphCache::from_raw(raw, call_flags))
         }
     }

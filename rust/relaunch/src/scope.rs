@@ -43,7 +43,7 @@ pub unsafe fn with_stream<T>(
     unsafe { scoped(&owner, *device, stream, body) }
 }
 
-/// Ends a scope while a panic or an error passes, which wins over a failure here.
+/// Ends a scope after a panic or an error. A failure to end it is ignored, so the first one is seen.
 struct Restore(*const c_void);
 
 impl Drop for Restore {

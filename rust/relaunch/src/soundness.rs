@@ -192,3 +192,21 @@ rejected!(
     "let _ = |kernel: ForeignFunction| kernel.call(&[]);",
     ""
 );
+
+rejected!(
+    a_typed_call_needs_unsafe,
+    "E0133",
+    "",
+    "unsafe { cache.call(cpu, &[], |_, _| Ok::<_, Error>(())) }?;",
+    "cache.call(cpu, &[], |_, _| Ok::<_, Error>(()))?;",
+    ""
+);
+
+rejected!(
+    a_body_cannot_keep_a_borrow_of_its_arguments,
+    "E0521",
+    "let mut kept = Vec::new();",
+    "unsafe { cache.call(cpu, &[], |_, args| Ok::<_, Error>(kept.push(args.len()))) }?;",
+    "unsafe { cache.call(cpu, &[], |_, args| Ok::<_, Error>(kept.push(args))) }?;",
+    ""
+);

@@ -114,7 +114,8 @@ impl Drop for Stream {
 
 /// A place in a stream's work.
 ///
-/// In a capture, recording on one stream and waiting on another forks it, and the reverse joins it.
+/// A second stream becomes part of a capture by waiting for an event that was recorded on the
+/// captured one. It joins again when the captured stream waits for an event of the second.
 #[derive(Debug)]
 pub struct Event {
     device: Device,

@@ -108,6 +108,20 @@ impl Tensor {
         }
         .map(Self)
     }
+
+    /// A tensor that does not keep its memory alive.
+    ///
+    /// # Safety
+    /// `view` is a valid description, and its memory outlives every use of the tensor.
+    pub(crate) unsafe fn unowned(view: *const sys::rln_tensor) -> Result<Self> {
+        // SAFETY: the view is copied, the new tensor is ours, and the rest is the caller's promise.
+        unsafe {
+            Any::from_new_object(|made| {
+                sys::rln_tensor_wrap(view, std::ptr::null_mut(), None, made)
+            })
+        }
+        .map(Self)
+    }
 }
 
 impl Deref for Tensor {
@@ -136,6 +150,11 @@ pub struct TensorRef(sys::rln_tensor);
 unsafe impl Sync for TensorRef {}
 
 impl TensorRef {
+    #[inline]
+    pub(crate) fn as_raw(&self) -> &sys::rln_tensor {
+        &self.0
+    }
+
     /// Where the memory is.
     pub fn device(&self) -> Device {
         Device(self.0.device)

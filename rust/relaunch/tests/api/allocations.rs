@@ -1,9 +1,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use relaunch::{Function, GraphCache, Result, Stream, Value};
+use relaunch::{Function, GraphCache, Parameter, Ran, Result, Stream, Value};
 
-use crate::fixture::{CPU, Counter, vector};
+use crate::fixture::{CPU, Counter, Math, call, read, vector};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -43,5 +43,19 @@ fn hits_launches_and_scopes_take_nothing_from_the_rust_heap() -> Result<()> {
     assert!(allocations()? > 0);
     allocations()?;
     assert_eq!((allocations()?, cache.stats().replays), (0, 3));
+    Ok(())
+}
+
+#[test]
+fn a_typed_hit_with_sixteen_arguments_and_a_copy_takes_nothing_from_the_rust_heap() -> Result<()> {
+    let cache = GraphCache::options().parameters([Parameter::new("x").copied()]).build()?;
+    let (math, x) = (Math::new(), vector(&[0.0]));
+    let mut arguments = [7.into(); 16];
+    arguments[0] = (&x).into();
+    let step = || call(&cache, &arguments, |given| math.add.launch((1.0, given[0].tensor()?)));
+    step().and(step())?;
+    let before = ALLOCATIONS.get();
+    assert_eq!((step()?.1.how, ALLOCATIONS.get()), (Ran::Replay, before));
+    assert_eq!(read(&x), [3.0]);
     Ok(())
 }

@@ -2,7 +2,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 
-use relaunch::{Device, GraphCache, Kernel, Ran, Result, Shared, Stream, Tensor};
+use relaunch::{
+    Any, CallArgument, Device, GraphCache, Kernel, Outcome, Ran, Result, Shared, Stream, Tensor,
+    TensorRef,
+};
 
 pub const CPU: Device = Device::cpu(0);
 
@@ -34,6 +37,56 @@ impl Counter {
     pub fn get(&self) -> i64 {
         self.total.load(SeqCst)
     }
+}
+
+/// Kernels for contiguous CPU tensors of `f32`.
+pub struct Math {
+    /// `x += a`.
+    pub add: Kernel<(f64, Tensor)>,
+    /// Sets each element of the second tensor to the sum of the first.
+    pub sum: Kernel<(Tensor, Tensor)>,
+}
+
+impl Math {
+    pub fn new() -> Self {
+        fn elements(tensor: &TensorRef) -> impl Iterator<Item = *mut f32> {
+            let (first, count) =
+                (tensor.data_ptr().cast::<f32>(), tensor.shape().iter().product::<i64>());
+            (0..count as usize).map(move |index| first.wrapping_add(index))
+        }
+        let add = Kernel::<(f64, Tensor)>::new("add", |(a, x)| {
+            // SAFETY: the tests use each tensor on one stream at a time.
+            elements(x).for_each(|element| unsafe { *element += a as f32 });
+            Ok(())
+        });
+        let sum = Kernel::<(Tensor, Tensor)>::new("sum", |(x, out)| {
+            // SAFETY: as above.
+            unsafe {
+                let total = elements(x).map(|element| *element).sum();
+                elements(out).for_each(|element| element.write(total));
+            }
+            Ok(())
+        });
+        Self { add: add.unwrap(), sum: sum.unwrap() }
+    }
+
+    /// A new tensor of the shape of `x`, in which each element is the sum of `x`.
+    pub fn total(&self, x: &Tensor) -> Result<Tensor> {
+        let out = Tensor::empty(CPU, x.dtype(), x.shape())?;
+        self.sum.launch((x, &out))?;
+        Ok(out)
+    }
+}
+
+/// A typed call on the CPU, whose body does not need the stream.
+pub fn call<R: Into<Any>>(
+    cache: &GraphCache,
+    arguments: &[CallArgument<'_>],
+    mut body: impl FnMut(&[CallArgument<'_>]) -> Result<R>,
+) -> Result<(Any, Outcome)> {
+    // SAFETY: the tests pass initialized tensors that outlive their work, and use a buffer of the
+    // cache only until its next call.
+    unsafe { cache.call(CPU, arguments, |_, arguments| body(arguments)) }
 }
 
 /// Keeps a worker busy, and all that is queued behind it waiting, until this is dropped.

@@ -2,13 +2,16 @@
 
 mod allocations;
 mod breaks;
+mod buckets;
 mod cache;
+mod calls;
 mod fixture;
+mod inspection;
 mod modules;
 mod panics;
+mod reasons;
 mod reentry;
 mod regions;
 mod released;
-mod seeing;
 mod streams;
 mod values;

@@ -68,12 +68,12 @@ fn a_kernels_or_a_breaks_panic_in_a_replay_stops_it_and_resumes() -> Result<()> 
         let (cache, counter) = (GraphCache::new()?, Counter::new());
         let armed = Arc::new(AtomicBool::new(false));
         let flag = armed.clone();
-        let trap = move || if flag.load(SeqCst) { throw(9) } else { Ok(()) };
-        let (in_kernel, in_break) = (trap.clone(), move |_| trap());
-        let kernel = Kernel::<()>::new("trap", move |()| in_kernel())?;
+        let fail_if_armed = move || if flag.load(SeqCst) { throw(9) } else { Ok(()) };
+        let (in_kernel, in_break) = (fail_if_armed.clone(), move |_| fail_if_armed());
+        let kernel = Kernel::<()>::new("fail", move |()| in_kernel())?;
         let body = |_| {
             counter.add(1)?;
-            if as_break { graph_break(CPU, "trap", in_break.clone()) } else { kernel.launch(()) }?;
+            if as_break { graph_break(CPU, "fail", in_break.clone()) } else { kernel.launch(()) }?;
             counter.add(10)
         };
         cache.precapture(CPU, &[], body)?;

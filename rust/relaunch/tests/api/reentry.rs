@@ -37,7 +37,7 @@ fn during_replay(act: fn(Arc<GraphCache>, &Counter)) -> Result<()> {
 
         let (worker, mut loan) = (Stream::new(CPU)?, lent.lock().unwrap());
         *loan = Some(cache.clone());
-        // A kernel on a worker waits for the loan, and so gets the last reference to the cache.
+        // A kernel on a worker waits until it is given the cache, and so gets the last reference to the cache.
         let loan = (on_worker && !as_break).then_some(loan);
         let replay = || counter.add_cached(&cache, 0);
         assert_eq!(if on_worker { worker.scope(replay) } else { replay() }?, Ran::Replay);
