@@ -3,6 +3,7 @@
 
 #include "harness.h"
 #include "relaunch/relaunch.hpp"
+#include "thrown_by.hpp"
 
 namespace {
 
@@ -11,17 +12,6 @@ constexpr rln_device kCpu{RLN_DEVICE_CPU, 0};
 void launch_increment(rln_stream stream, int *value) {
   const auto kernel = [](void *args) { ++**static_cast<int **>(args); };
   relaunch::check(rln_launch_host(stream, kernel, static_cast<void *>(&value), sizeof value));
-}
-
-// What `fn` throws, which must be a `Thrown`.
-template <class Thrown, class Fn>
-Thrown thrown_by(Fn fn) {
-  try {
-    fn();
-  } catch (const Thrown &thrown) {
-    return thrown;
-  }
-  harness_fail(__FILE__, __LINE__, "nothing was thrown");
 }
 
 }  // namespace
