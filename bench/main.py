@@ -22,6 +22,7 @@ PARTS = {
     "streams": ("streams.py", {"RELAUNCH_TVM_FFI": "0"}),
     "streams-attached": ("streams.py", {}),
     "calls": ("calls.py", {}),
+    "copies": ("copies.py", {}),
     "builtin": ("builtin.py", {}),
     "footprint": ("footprint.py", {}),
     # glibc would reuse a small graph's memory, and get a large one's from the kernel each time.

@@ -21,7 +21,10 @@ const uint8_t rlni_device_traits[RLN_MAX_DEVICE_TYPE + 1] = {
     [CUDA_MANAGED] = RLNI_DEVICE_HAS_ADDRESSES | RLNI_DEVICE_HAS_DLPACK_STREAMS,
 };
 
-rln_device rlni_ambient_device(void) {
+rln_device rlni_ambient_open_device(bool *out_is_open) {
+  *out_is_open = false;
   rln_device device = {RLN_DEVICE_CUDA, 0};
-  return rlni_cuda_backend.ambient_device(&device.id) ? device : RLNI_CPU;
+  return rlni_cuda_backend.ambient_device(&device.id, out_is_open) ? device : RLNI_CPU;
 }
+
+rln_device rlni_ambient_device(void) { return rlni_ambient_open_device(&(bool){false}); }

@@ -53,10 +53,7 @@ static void finalize(void *object) {
   for (size_t i = 0; i < cache->allocations.count; i++) {
     rln_object_release(cache->allocations.items[i].object);
   }
-  for (size_t i = 0; i < cache->entries.count; i++) {
-    free(cache->entries.items[i]->words.items);
-    free(cache->entries.items[i]);
-  }
+  rlni_entries_free(cache);
   for (rlni_chains *chains = cache->chains, *smaller; chains; chains = smaller) {
     smaller = chains->smaller;
     free(chains);
@@ -67,7 +64,6 @@ static void finalize(void *object) {
   rlni_reasons_free(&cache->reasons);
   rlni_parameters_clear(&cache->parameters);
   free(cache->allocations.items);
-  free((void *)cache->entries.items);
   free((void *)cache->graphs.items);
   free(cache->name);
 }

@@ -90,17 +90,35 @@ rlni_entry *rlni_entry_find(rln_cache *cache, const rln_call *key, uint64_t hash
   return entry;
 }
 
+/* Entries are allocated in blocks, so that hits on many keys touch few pages. This gives the size
+ * of the block that starts at an index, or 0 if none does. */
+static size_t block_size_at(size_t index) {
+  enum { LARGEST = 64 };
+  if (index >= LARGEST) return index % LARGEST ? 0 : LARGEST;
+  return index & (index - 1) ? 0 : index + !index;
+}
+
 static bool add_spare(rln_cache *cache) {
   if (!RLNI_RESERVE(cache->entries, 1) ||
       !RLNI_RESERVE(cache->graphs, cache->entries.count + 1 - cache->graphs.count)) {
     return false;
   }
-  rlni_entry *entry = aligned_alloc(_Alignof(rlni_entry), sizeof *entry);
+  const size_t index = cache->entries.count, block = block_size_at(index);
+  rlni_entry *entry = block ? aligned_alloc(_Alignof(rlni_entry), block * sizeof *entry)
+                            : cache->entries.items[index - 1] + 1;
   if (!entry) return false;
   memset(entry, 0, sizeof *entry);
   cache->entries.items[cache->entries.count++] = cache->spare = entry;
   grow_chains(cache);
   return true;
+}
+
+void rlni_entries_free(rln_cache *cache) {
+  for (size_t i = cache->entries.count; i-- > 0;) {
+    free(cache->entries.items[i]->words.items);
+    if (block_size_at(i)) free(cache->entries.items[i]);
+  }
+  free((void *)cache->entries.items);
 }
 
 rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash) {
@@ -143,6 +161,12 @@ void rlni_entry_set(rln_cache *cache, rlni_entry *entry, rlni_key_state state, r
   if (listed) delist(cache, entry);
   rlni_graph_release(entry->graph);
   entry->graph = graph;
+  if (state == RLNI_KEY_CAPTURED) {
+    entry->backend = graph->backend;
+    entry->result = graph->result;
+    const bool is_direct = graph->needs_no_event && graph->only_exec;
+    entry->handle = is_direct ? graph->backend->handle_of(graph->only_exec) : NULL;
+  }
   entry->state = (uint8_t)state;
   if (listed) enlist(cache, entry);
 }

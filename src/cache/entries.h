@@ -29,8 +29,11 @@ typedef struct rlni_entry {
   rlni_graph *graph; /* the captured one, or what the warm-up left */
   uint64_t domain, id;
   RLNI_VECTOR(uint64_t) words;
-  /* A copy, so that a hit on a short key reads no memory but the entry's. */
+  /* These are copies, so that a hit among thousands of graphs waits for no memory but this. */
   uint64_t first_words[RLNI_SHORT_KEY];
+  const rlni_backend *backend;
+  rln_object *result;
+  void *handle; /* the driver's, if the graph is one segment and needs no event */
 
   /* The look-ups of other keys read these, so they are kept off the cache lines that a hit writes.
    */
@@ -91,12 +94,19 @@ RLNI_INLINE rlni_entry *rlni_entry_peek(rlni_chains *_Atomic *table, uint64_t ha
   rlni_chains *chains = atomic_load_explicit(table, memory_order_acquire);
   rlni_entry *entry =
       atomic_load_explicit(&chains->heads[hash & chains->mask], memory_order_acquire);
+  if (entry) { /* it is most likely the one, so all its lines are fetched at once */
+    __builtin_prefetch(entry);
+    __builtin_prefetch(&entry->handle);
+  }
   for (int hops = 0; RLNI_UNLIKELY(entry && RLNI_LOAD(entry->hash) != hash); hops++) {
     if (hops == MAX_HOPS) return NULL;
     entry = atomic_load_explicit(&entry->next, memory_order_acquire);
   }
   return entry;
 }
+
+/* For a cache that is ending, and has no keys left. */
+void rlni_entries_free(rln_cache *cache);
 
 /* The rest need the caches' lock. */
 

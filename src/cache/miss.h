@@ -19,8 +19,7 @@ typedef struct {
 
 rln_status rlni_cache_miss(const rlni_request *request, uint64_t hash);
 
-/* hit.c. Replays an entry that the caller has locked, on a device that is open, and unlocks it. If
- * it gives RLNI_WOULD_DEADLOCK, nothing has run. */
+/* rlni_hit_replay, for a miss that turns out to have a graph. */
 rln_status rlni_cache_replay(const rlni_request *request, rlni_entry *entry, rln_stream stream);
 
 /* A body may drop the cache that runs it, so a call that needs the cache afterwards retains it. */

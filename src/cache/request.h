@@ -28,7 +28,8 @@ enum { RLNI_RAN_PRECAPTURE = 100 };
 enum {
   RLNI_PRECAPTURE = 1,
   /* TVM's form: the first call of a key is a precapture, unless the cache is sealed or full. */
-  RLNI_PRECAPTURE_IF_NEW = 2
+  RLNI_PRECAPTURE_IF_NEW = 2,
+  RLNI_DEVICE_IS_OPEN = 4 /* the driver has just said that the key's device is current */
 };
 
 typedef struct {

@@ -16,12 +16,14 @@ typedef struct {
   bool is_not_copied_back;
 
   size_t parameter, ordinal; /* it is this tensor, counting from 0, of that parameter */
+  size_t size;               /* of the buffer, in bytes */
   size_t snapshot;           /* where its contents were saved, if they were */
 } rlni_copied;
 
 typedef struct {
   rlni_copied *items; /* in the order of the call */
   size_t count;
+  rln_stream stream; /* that the copies are launched on */
 } rlni_copied_list;
 
 /* Each hook may be NULL. */

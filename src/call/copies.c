@@ -1,12 +1,13 @@
 #include "call/copies.h"
 
 #include "graph/transfer.h"
+#include "stream/table.h"
 
 enum { KEPT_SNAPSHOT_BYTES = 1 << 16 };
 static const size_t NOT_COPIED = SIZE_MAX;
 
 static rlni_copied_list list_of(const rlni_copies *self) {
-  return (rlni_copied_list){self->items.items, self->items.count};
+  return (rlni_copied_list){self->items.items, self->items.count, self->stream};
 }
 
 static const char *name_of(const rlni_copies *self, const rlni_copied *item) {
@@ -78,8 +79,9 @@ static rln_status find_tensors(rlni_copies *self, const rlni_call *call) {
     const rln_tensor tensor = rlni_reader_tensor(&reader);
     const rlni_span extent = rlni_tensor_extent(&tensor);
     if (extent.begin != extent.end) {
-      self->memory.items[self->memory.count++] = (rlni_tensor_memory){
-          rlni_tensor_handle(&tensor), extent, is_copied ? self->items.count : NOT_COPIED, false};
+      self->memory.items[self->memory.count++] =
+          (rlni_tensor_memory){rlni_tensor_handle(&tensor), extent,
+                               is_copied ? self->items.count : NOT_COPIED, reader.at, false};
     }
     if (is_copied) add_item(self, &reader, &tensor, (size_t)(parameter - parameters->items));
   }
@@ -131,32 +133,65 @@ static rln_status ask_front_end(rlni_copies *self, rlni_refusal *refusal) {
   return RLN_OK;
 }
 
-/* Decides whether the tensors can be copied, and to what shapes. It has no other effect. */
-static rln_status plan(rlni_copies *self, const rlni_call *call, rln_device device,
-                       rlni_refusal *refusal) {
-  RLNI_TRY(find_tensors(self, call));
-  if (!self->items.count) return RLN_OK;
-  choose_device(self, device, refusal);
-  if (!refusal->reason && self->parameters->bucket_count) {
-    RLNI_TRY(rlni_pad_shapes(self->parameters, list_of(self), self->sizes.items, refusal));
-  }
-  if (!refusal->reason) refuse_overlaps(self, refusal);
-  return refusal->reason ? RLN_OK : ask_front_end(self, refusal);
-}
-
-static size_t size_of(const rln_tensor *buffer) {
-  const int64_t count = buffer->ndim ? buffer->shape[0] * buffer->strides[0] : 1;
-  return ((size_t)count * buffer->dtype.bits * buffer->dtype.lanes + 7) / 8;
-}
-
-static rln_status lay_out(rln_tensor *buffer) {
+static rln_status lay_out(rlni_copied *item) {
+  rln_tensor *buffer = &item->buffer;
   int64_t bits = (int64_t)buffer->dtype.bits * buffer->dtype.lanes;
   for (int32_t i = 0; i < buffer->ndim; i++) {
     if (buffer->shape[i] >= 0 && !__builtin_mul_overflow(bits, buffer->shape[i], &bits)) continue;
     return rlni_fail(RLN_LIMIT_EXCEEDED, "a copied tensor's size is negative, or over 64 bits");
   }
   rlni_row_major_strides(buffer->shape, buffer->ndim, buffer->strides);
+  item->size = ((size_t)bits + 7) / 8;
   return RLN_OK;
+}
+
+/* Most calls differ from the one before only in their tensors' addresses. If this one does, the
+ * plan is moved to the new addresses. If not, the plan is spoiled and has to be made again. */
+static bool reuse_plan(rlni_copies *self, const rlni_call *call, rln_device device) {
+  const size_t size = rlni_call_size(call);
+  if (!size || size != self->planned.count || !rlni_device_equal(device, self->call_device))
+    return false;
+  for (size_t i = 0; i < self->memory.count; i++) {
+    rlni_tensor_memory *each = &self->memory.items[i];
+    uint64_t *planned = &self->planned.items[each->at + 1];
+    const uint64_t address = call->words[each->at + 1];
+    each->extent.begin += address - *planned;
+    each->extent.end += address - *planned;
+    *planned = address;
+    if (each->handle) each->handle = (void *)(uintptr_t)address;
+    if (each->number != NOT_COPIED)
+      self->items.items[each->number].given.data = (void *)(uintptr_t)address;
+  }
+  return !memcmp(self->planned.items, call->words, size * sizeof *call->words);
+}
+
+/* Finds the tensors that are copied, and the shapes of their buffers. */
+RLNI_NOINLINE static rln_status make_plan(rlni_copies *self, const rlni_call *call,
+                                          rln_device device, rlni_refusal *refusal) {
+  const size_t size = rlni_call_size(call);
+  self->planned.count = 0;
+  RLNI_TRY(find_tensors(self, call));
+  if (!self->items.count) return RLN_OK;
+  choose_device(self, device, refusal);
+  if (!refusal->reason && self->parameters->bucket_count) {
+    RLNI_TRY(rlni_pad_shapes(self->parameters, list_of(self), self->sizes.items, refusal));
+  }
+  if (refusal->reason) return RLN_OK;
+  for (size_t i = 0; i < self->items.count; i++) RLNI_TRY(lay_out(&self->items.items[i]));
+  if (!RLNI_RESERVE(self->planned, size)) return RLN_OUT_OF_MEMORY;
+  memcpy(self->planned.items, call->words, size * sizeof *call->words);
+  self->planned.count = size;
+  self->call_device = device;
+  return RLN_OK;
+}
+
+/* Decides whether the tensors can be copied, and to what shapes. It has no other effect. */
+static rln_status plan(rlni_copies *self, const rlni_call *call, rln_device device,
+                       rlni_refusal *refusal) {
+  if (!reuse_plan(self, call, device)) RLNI_TRY(make_plan(self, call, device, refusal));
+  if (!self->items.count || refusal->reason) return RLN_OK;
+  refuse_overlaps(self, refusal);
+  return refusal->reason ? RLN_OK : ask_front_end(self, refusal);
 }
 
 /* Gives each tensor its buffer, and has the stream wait for the buffers' last use. */
@@ -168,9 +203,12 @@ static rln_status assign_buffers(rlni_copies *self, const rlni_backend *backend,
   RLNI_TRY(rlni_buffers_of(&self->buffers, self->device, backend, &on_device));
   for (size_t i = 0; i < self->items.count; i++) {
     rlni_copied *item = &self->items.items[i];
-    RLNI_TRY(lay_out(&item->buffer));
-    const size_t size = size_of(&item->buffer);
-    RLNI_TRY(rlni_buffers_assign(&self->buffers, on_device, context, size ? size : 1, item));
+    item->is_not_copied_back = false;
+    if (item->block && !backend->memory_context)
+      continue; /* it has the buffer of the call before */
+    item->block = NULL;
+    RLNI_TRY(
+        rlni_buffers_assign(&self->buffers, on_device, context, item->size ? item->size : 1, item));
     if (item->block) continue;
     rlni_refusal_set(refusal, RLN_REASON_OVER_BUDGET,
                      "over budget: a copy of '%s' does not fit in max_bytes", name_of(self, item));
@@ -188,7 +226,7 @@ static rln_status open_buffers(rlni_copies *self, rlni_refusal *refusal) {
     return RLN_OK;
   }
   RLNI_TRY(status);
-  self->stream = rln_stream_current(self->device);
+  self->stream = rlni_stream_current(self->device);
   self->has_snapshots = !self->stream && open.backend->default_stream_is_inline;
   return rlni_device_close(&open, assign_buffers(self, open.backend, refusal));
 }
@@ -207,7 +245,8 @@ static bool is_scattered(const rln_tensor *tensor) {
   return inner_has_gaps;
 }
 
-static rln_status transfer(rlni_copies *self, const rlni_copied *item, bool inward) {
+RLNI_NOINLINE static rln_status launch_copy(rlni_copies *self, const rlni_copied *item,
+                                            bool inward) {
   rln_tensor part = item->buffer;
   part.shape = item->given.shape;
   bool done = false;
@@ -219,14 +258,33 @@ static rln_status transfer(rlni_copies *self, const rlni_copied *item, bool inwa
                 : rlni_tensor_copy(&item->given, NULL, &part, item->block);
 }
 
+/* A small copy costs less than its launch, so a block of host memory that nothing is queued for is
+ * moved at once. */
+RLNI_INLINE rln_status transfer(rlni_copies *self, const rlni_copied *item, bool inward) {
+  const rln_tensor *given = &item->given;
+  if (!self->has_snapshots) return launch_copy(self, item, inward);
+  uint64_t bits = (uint64_t)given->dtype.bits * given->dtype.lanes;
+  for (int32_t i = 0; i < given->ndim; i++) {
+    if (given->strides[i] != item->buffer.strides[i] ||
+        (i && given->shape[i] != item->buffer.shape[i])) {
+      return launch_copy(self, item, inward);
+    }
+    bits *= (uint64_t)given->shape[i];
+  }
+  rlni_watch_count_kernel();
+  char *memory = (char *)given->data + given->byte_offset, *buffer = item->buffer.data;
+  if (bits) memmove(inward ? buffer : memory, inward ? memory : buffer, (bits + 7) / 8);
+  return RLN_OK;
+}
+
 static rln_status copy_in(rlni_copies *self) {
   self->snapshots.count = 0;
   for (size_t i = 0; i < self->items.count; i++) {
     rlni_copied *item = &self->items.items[i];
-    RLNI_TRY(rlni_fill_padding(self->parameters, item));
+    if (self->parameters->bucket_count) RLNI_TRY(rlni_fill_padding(self->parameters, item));
     RLNI_TRY(transfer(self, item, true));
     if (!self->has_snapshots) continue;
-    const size_t size = size_of(&item->buffer);
+    const size_t size = item->size;
     if (!RLNI_RESERVE(self->snapshots, size + 1)) return RLN_OUT_OF_MEMORY;
     item->snapshot = self->snapshots.count;
     memcpy(self->snapshots.items + item->snapshot, item->buffer.data, size);
@@ -237,8 +295,8 @@ static rln_status copy_in(rlni_copies *self) {
 
 static rln_status copy_back(rlni_copies *self, const rlni_copied *item) {
   if (item->is_not_copied_back ||
-      (self->has_snapshots && !memcmp(self->snapshots.items + item->snapshot, item->buffer.data,
-                                      size_of(&item->buffer)))) {
+      (self->has_snapshots &&
+       !memcmp(self->snapshots.items + item->snapshot, item->buffer.data, item->size))) {
     return RLN_OK;
   }
   if (!item->read_only) return transfer(self, item, false);
@@ -337,6 +395,7 @@ rln_status rlni_copies_end(rlni_copies *self, rln_status status) {
 
 void rlni_copies_clear(rlni_copies *self) {
   rlni_buffers_clear(&self->buffers);
+  RLNI_FREE(self->planned);
   RLNI_FREE(self->items);
   RLNI_FREE(self->extents);
   RLNI_FREE(self->memory);

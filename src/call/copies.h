@@ -18,9 +18,10 @@ typedef struct rlni_copies {
   /* The rest belongs to the call that has the turn, and is kept so that a hit allocates nothing. */
   const rlni_copy_hooks *hooks;
   void *context;
-  rln_device device;
+  rln_device call_device, device;
   rln_stream stream;
   rlni_graph *holder;
+  RLNI_VECTOR(uint64_t) planned; /* the words of the call that the next five describe, if any */
   RLNI_VECTOR(rlni_copied) items;
   RLNI_VECTOR(int64_t) extents;           /* the shapes and strides of those */
   RLNI_VECTOR(rlni_tensor_memory) memory; /* of every tensor of the call */

@@ -7,7 +7,7 @@
 typedef struct {
   const void *handle; /* as rlni_tensor_handle gives it */
   rlni_span extent;   /* is not empty */
-  size_t number;      /* the caller's, since the list is reordered */
+  size_t number, at;  /* the caller's, since the list is reordered */
   bool overlaps;
 } rlni_tensor_memory;
 

@@ -52,8 +52,9 @@ typedef struct rlni_backend {
 
   rln_status (*device_count)(int32_t *out_count);
   rln_status (*device_name)(int32_t id, char *out_name, size_t capacity);
-  /* Optional. Gives the thread's current device, if it has one, without opening the driver. */
-  bool (*ambient_device)(int32_t *out_id);
+  /* Optional. Gives the thread's current device, if it has one, without opening the driver. It sets
+   * `*out_is_open` if it knows that `enter` would have nothing to do. */
+  bool (*ambient_device)(int32_t *out_id, bool *out_is_open);
 
   /* Optional. Makes the device current for this thread. `leave` is called only if that gave a
    * token. */
@@ -105,6 +106,10 @@ typedef struct rlni_backend {
   bool (*default_stream_check_end)(void *check);
 
   rln_status (*launch)(void *exec, rln_stream stream);
+  /* Needed with `orders_own_launches`: the driver's own handle, and a launch that takes just that.
+   */
+  void *(*handle_of)(void *exec);
+  rln_status (*launch_handle)(void *handle, rln_stream stream);
   void (*destroy)(void *exec);
   /* Optional. Appends the launches, and edges, as the driver has them. */
   rln_status (*describe)(void *exec, const rlni_ranges *temporaries, rlni_trace *trace);
@@ -117,6 +122,8 @@ extern RLNI_HIDDEN const rlni_backend *const rlni_backends[RLNI_BACKEND_TYPES];
 /* The device that a driver has made current for this thread, or else the CPU. It opens no driver.
  */
 rln_device rlni_ambient_device(void);
+/* The same, and whether that device is known to be open already. */
+rln_device rlni_ambient_open_device(bool *out_is_open);
 
 RLNI_INLINE const rlni_backend *rlni_host_backend(void) { return rlni_backends[RLN_DEVICE_CPU]; }
 

@@ -1,6 +1,6 @@
 #include "tvm/region.h"
 
-#include "cache/cache.h"
+#include "cache/hit.h"
 #include "ffi/function.h"
 #include "ffi/registry.h"
 #include "relaunch/tvm.h"
@@ -13,7 +13,6 @@ enum { INLINE_WORDS = 1024 };
 typedef struct {
   const rlni_region *region;
   rln_call key;
-  const rlni_refusal *refusal;
   rln_outcome outcome;   /* while a precapture records, its result is the warm-up's */
   rln_object *delivered; /* the graph's result */
   rlni_vm_calls *calls;  /* for a VM on the CPU */
@@ -116,12 +115,12 @@ static rln_status prepare(void *context, rlni_capture *capture) {
   return RLN_OK;
 }
 
-static rln_status deliver(void *context, rln_object *result, uint32_t how, rln_stream stream) {
+RLNI_INLINE rln_status deliver(void *context, rln_object *result, uint32_t how, rln_stream stream) {
   (void)stream;
   run *self = context;
   if (RLNI_UNLIKELY(how == RLNI_RAN_PRECAPTURE))
     RLNI_TRY(rlni_result_copy(result, self->outcome.result));
-  rln_object_retain(self->delivered = result);
+  if (result) rln_object_retain(self->delivered = result);
   return RLN_OK;
 }
 
@@ -129,11 +128,17 @@ static rln_status deliver(void *context, rln_object *result, uint32_t how, rln_s
 static const rlni_hooks FOR_VM = {false, prepare, deliver, NULL};
 static const rlni_hooks FOR_CONTEXT = {true, prepare, deliver, NULL};
 
-RLNI_INLINE rln_status serve(run *self) {
+RLNI_INLINE rlni_request request_of(run *self, const rlni_hooks *hooks, unsigned flags) {
   const rlni_region *region = self->region;
-  return rlni_cache_serve(&(rlni_request){region->cache, &self->key, RLNI_PRECAPTURE_IF_NEW,
-                                          region->vm ? &FOR_VM : &FOR_CONTEXT, body, self,
-                                          &self->outcome, self->refusal, region->last_entry});
+  return (rlni_request){region->cache,  &self->key, RLNI_PRECAPTURE_IF_NEW | flags,
+                        hooks,          body,       self,
+                        &self->outcome, NULL,       region->last_entry};
+}
+
+static rln_status serve(run *self, const rlni_refusal *refusal) {
+  rlni_request request = request_of(self, self->region->vm ? &FOR_VM : &FOR_CONTEXT, 0);
+  request.refusal = refusal;
+  return rlni_cache_serve(&request);
 }
 
 static rln_status serve_routed(void *context, rln_stream stream) {
@@ -148,7 +153,7 @@ static rln_status serve_routed(void *context, rln_stream stream) {
     rlni_refuse(rlni_thread.capture, RLN_REASON_HOST_CODE,
                 "the function runs a TVM VM on the CPU, which is host code");
   }
-  const rln_status status = serve(self);
+  const rln_status status = serve(self, NULL);
   self->calls = NULL;
   return status;
 }
@@ -159,18 +164,21 @@ RLNI_COLD static rln_status serve_across_devices(run *self, const rlni_input_dev
                    "the arguments are on both %s and %s, and a graph has one device",
                    rlni_device_format(devices->device).text,
                    rlni_device_format(devices->other).text);
-  self->refusal = &refusal;
-  const rln_status status = serve(self);
-  self->refusal = NULL;
-  return status;
+  return serve(self, &refusal);
 }
 
 RLNI_INLINE rln_status serve_on_device(run *self, const rlni_call *call,
                                        const rlni_input_devices *devices) {
-  const rln_device device = devices->device.type ? devices->device : rlni_ambient_device();
+  bool is_open = false;
+  const rln_device device =
+      devices->device.type ? devices->device : rlni_ambient_open_device(&is_open);
   self->key = rlni_call_key(call, device, (uint64_t)self->region->index, RLN_CALL_OWN_STREAM);
   if (RLNI_UNLIKELY(devices->other.type)) return serve_across_devices(self, devices);
-  if (!self->region->vm || !rlni_is_host(device)) return serve(self);
+  if (!self->region->vm) return serve(self, NULL);
+  if (RLNI_LIKELY(!rlni_is_host(device))) {
+    const rlni_request request = request_of(self, &FOR_VM, is_open ? RLNI_DEVICE_IS_OPEN : 0);
+    return rlni_serve(&request);
+  }
   /* The VM's other kernels run in this thread whatever the stream, so these must too. */
   return rln_stream_current(device) ? rln_with_stream(device, NULL, serve_routed, self)
                                     : serve_routed(self, NULL);
@@ -182,7 +190,6 @@ rln_status rlni_region_run(const rlni_region *region, rln_value *out_result) {
   rlni_call_begin(&call, storage, INLINE_WORDS);
   run self;
   self.region = region;
-  self.refusal = NULL;
   self.outcome = (rln_outcome){0};
   self.delivered = NULL;
   self.calls = NULL;
@@ -192,7 +199,8 @@ rln_status rlni_region_run(const rlni_region *region, rln_value *out_result) {
   if (RLNI_LIKELY(status == RLN_OK)) status = serve_on_device(&self, &call, &devices);
   rlni_call_end(&call);
   if (RLNI_LIKELY(status == RLN_OK)) {
-    rlni_result_unbox(self.delivered ? self.delivered : self.outcome.result, out_result);
+    rln_object *result = self.delivered ? self.delivered : self.outcome.result;
+    if (result) rlni_result_unbox(result, out_result);
   } else {
     rln_object_release(self.delivered);
   }

@@ -68,14 +68,14 @@ RLNI_INLINE int add_arguments(rlnp_call *call) {
   return 0;
 }
 
-RLNI_COLD static int warn(const rlnp_call *call, const rln_outcome *outcome) {
+RLNI_NOINLINE static int warn(const rlnp_call *call, const rln_outcome *outcome) {
   PyObject *done = PyObject_CallMethod(call->callee->wrapped, "warn", "iN", outcome->reason,
                                        rlnp_decode(outcome->notice));
   Py_XDECREF(done);
   return done ? 0 : -1;
 }
 
-RLNI_COLD static rln_status serve_eagerly(const rlnp_call *call, rlni_request request) {
+RLNI_NOINLINE static rln_status serve_eagerly(const rlnp_call *call, rlni_request request) {
   PyObject *given = call->arguments.refusal;
   rlni_refusal refusal;
   refusal.reason = (rln_reason)PyLong_AsLong(PyTuple_GET_ITEM(given, 0));

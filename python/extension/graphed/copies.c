@@ -235,9 +235,9 @@ static rln_status keep_direct_writes(const rlnp_call *call) {
 }
 
 /* The copies back have been queued, so whatever waits for an argument has to wait for them too. */
-static rln_status after_copies(const rlnp_call *call) {
-  rln_stream stream = rln_stream_current(RLNI_CPU);
-  if (stream) RLNI_TRY(rlnp_hold_leaves(&call->arguments, stream));
+static rln_status after_copies(const rlnp_call *call, bool is_on_host) {
+  if (call->copied.stream && is_on_host)
+    RLNI_TRY(rlnp_hold_leaves(&call->arguments, call->copied.stream));
   if (!call->framework || !call->arguments.framework_values) return RLN_OK;
   PyObject *done =
       PyObject_CallMethod(call->framework, "after_copies", "NO", rlnp_device_new(call->device),
@@ -252,9 +252,10 @@ PyObject *rlnp_copies_end(rlnp_call *call, PyObject *result) {
   if (!result) PyErr_Fetch(&type, &value, &traceback);
   rln_status status =
       call->copies_need_adapter && call->replaced ? keep_direct_writes(call) : RLN_OK;
+  const bool is_on_host = rlni_is_host(call->copied.items[0].buffer.device);
   status = rlni_core.copies_end(call->callee->cache->cache, status);
   call->copied.count = 0;
-  const rln_status after = after_copies(call);
+  const rln_status after = after_copies(call, is_on_host);
   if (status == RLN_OK) status = after;
   Py_XDECREF(call->buffers);
   Py_XDECREF(call->replaced);

@@ -127,7 +127,20 @@ static PyObject *copy_any(PyObject *module, PyObject *const *args, Py_ssize_t co
   return copy_objects(args[0], args[1], copy_on_device) < 0 ? NULL : Py_NewRef(args[0]);
 }
 
+static PyObject *clone_any(PyObject *module, PyObject *source) {
+  (void)module;
+  rln_object *from = hold(source, false), *to = NULL;
+  if (!from) return NULL;
+  rln_status status = empty_like(from, rlnp_tensor_description(from)->device, &to);
+  if (status == RLN_OK) status = copy_on_device(to, from);
+  PyObject *copied = status == RLN_OK ? rlnp_tensor_new(to) : rlnp_raise(status);
+  rln_object_release(to);
+  rln_object_release(from);
+  return copied;
+}
+
 static PyMethodDef functions[] = {
+    {"_clone", clone_any, METH_O, "(source): a new Tensor, copied on the current stream"},
     {"_copy", RLNP_METHOD(copy_any), METH_FASTCALL,
      "(to, source): on one device's current stream; they must not overlap"},
     {0},

@@ -33,10 +33,7 @@ class DLPack(Adapter):
         return package is not sys.modules.get("numpy") and hasattr(package, "from_dlpack")
 
     def clone(self, tensor: Any) -> Any:
-        fields = _core._memory(tensor)
-        assert fields
-        device, shape, dtype = fields[-1]
-        return _as_type_of(tensor, _core._copy(_core.empty(shape, dtype, device), tensor))
+        return _as_type_of(tensor, _core._clone(tensor))
 
     def copy(self, to: Any, source: Any) -> None:
         _core._copy(to, source)

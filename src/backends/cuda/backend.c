@@ -104,6 +104,8 @@ const rlni_backend rlni_cuda_backend = {
     .default_stream_check_begin = rlni_cuda_default_stream_check_begin,
     .default_stream_check_end = rlni_cuda_default_stream_check_end,
     .launch = rlni_cuda_launch,
+    .handle_of = rlni_cuda_handle_of,
+    .launch_handle = rlni_cuda_launch_handle,
     .destroy = rlni_cuda_destroy,
     .describe = rlni_cuda_describe,
 };

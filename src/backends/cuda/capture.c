@@ -75,9 +75,14 @@ rln_status rlni_cuda_adopt(void *graph, void *exec, rlni_recorded *out) {
   return wrap(graph, exec, true, out);
 }
 
+void *rlni_cuda_handle_of(void *exec) { return ((rlni_cuda_graph *)exec)->exec; }
+
+rln_status rlni_cuda_launch_handle(void *handle, rln_stream stream) {
+  return rlni_cuda_check(rlni_cu.launch(handle, stream), "launch a graph");
+}
+
 rln_status rlni_cuda_launch(void *exec, rln_stream stream) {
-  const rlni_cuda_graph *self = exec;
-  return rlni_cuda_check(rlni_cu.launch(self->exec, stream), "launch a graph");
+  return rlni_cuda_launch_handle(rlni_cuda_handle_of(exec), stream);
 }
 
 /* While a blocking stream is being captured, the driver refuses work on the legacy stream and

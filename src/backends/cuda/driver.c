@@ -198,12 +198,23 @@ static void *foreign_device_query(void) {
   return found;
 }
 
-bool rlni_cuda_ambient_device(int32_t *out_id) {
+/* One driver call tells both the device and that it is open, if its context is one that we hold. */
+static bool find_current_context(int32_t *out_id) {
+  void *current;
+  if (rlni_cu.context_current(&current) || !current) return false;
+  for (*out_id = 0; *out_id < device_count && *out_id <= RLN_MAX_DEVICE_ID; ++*out_id) {
+    if (RLNI_LOAD(contexts[*out_id]) == current) return true;
+  }
+  return false;
+}
+
+bool rlni_cuda_ambient_device(int32_t *out_id, bool *out_is_open) {
   const uint32_t opener = atomic_load_explicit(&opened_in, memory_order_acquire);
   int (*query)(int *) = NULL, device;
   if (!opener) {
     *(void **)&query = foreign_device_query();
   } else if (opener == rlni_fork_generation + 1) {
+    if (RLNI_LIKELY(*out_is_open = find_current_context(out_id))) return true;
     query = rlni_cu.context_device;
   }
   if (!query || query(&device)) return false;

@@ -10,7 +10,7 @@ extern RLNI_HIDDEN rlni_cuda_calls rlni_cu;
 
 rln_status rlni_cuda_device_count(int32_t *out_count);
 rln_status rlni_cuda_device_name(int32_t id, char *out_name, size_t capacity);
-bool rlni_cuda_ambient_device(int32_t *out_id);
+bool rlni_cuda_ambient_device(int32_t *out_id, bool *out_is_open);
 rln_status rlni_cuda_enter(int32_t id, void **out_token);
 void rlni_cuda_leave(void *token);
 

@@ -19,6 +19,8 @@ rln_status rlni_cuda_adopt(void *graph, void *exec, rlni_recorded *out);
 rln_status rlni_cuda_default_stream_check_begin(void **out_check);
 bool rlni_cuda_default_stream_check_end(void *check);
 rln_status rlni_cuda_launch(void *exec, rln_stream stream);
+void *rlni_cuda_handle_of(void *exec);
+rln_status rlni_cuda_launch_handle(void *handle, rln_stream stream);
 void rlni_cuda_destroy(void *exec);
 rln_status rlni_cuda_describe(void *exec, const rlni_ranges *temporaries, rlni_trace *trace);
 

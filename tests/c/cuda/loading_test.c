@@ -85,19 +85,19 @@ TEST(the_ambient_device_is_found_without_loading_or_starting_the_driver) {
   const rlni_backend *cuda = rlni_backend_for(RLN_DEVICE_CUDA);
   int32_t id = -1;
   OK(rln_stream_set_current(CUDA0, &id, NULL));
-  for (int i = 0; i < 5; i++) CHECK(!cuda->ambient_device(&id));
+  for (int i = 0; i < 5; i++) CHECK(!cuda->ambient_device(&id, &(bool){false}));
   EXPECT(look_ups, 1);
   CHECK(!__real_dlopen(STANDIN, RTLD_NOW | RTLD_NOLOAD));
 
   void *library = __real_dlopen(STANDIN, RTLD_NOW), *context;
-  CHECK(!cuda->ambient_device(&id));
+  CHECK(!cuda->ambient_device(&id, &(bool){false}));
   EXPECT(((long (*)(const char *))symbol(library, "standin_calls"))("cuInit"), 0);
   OK(((int (*)(unsigned))symbol(library, "cuInit"))(0));
-  CHECK(!cuda->ambient_device(&id));
+  CHECK(!cuda->ambient_device(&id, &(bool){false}));
   OK(((int (*)(void **, int))symbol(library, "cuDevicePrimaryCtxRetain"))(&context, 1));
   OK(((int (*)(void *))symbol(library, "cuCtxSetCurrent"))(context));
   for (int opened = 0; opened < 2; opened++) {
-    CHECK(cuda->ambient_device(&id));
+    CHECK(cuda->ambient_device(&id, &(bool){false}));
     EXPECT(id, 1);
     OK(rln_stream_synchronize(CUDA0, NULL));
   }
