@@ -1,5 +1,6 @@
 /* A C program that runs an executable on TVM's VM with our builtins, and prints its statistics.
- * Arguments: libtvm_ffi.so, libtvm_runtime.so, and the perceptron of tests/integration/tvm_models.py. */
+ * Arguments: libtvm_ffi.so, libtvm_runtime.so, and the perceptron of
+ * tests/integration/tvm_models.py. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
