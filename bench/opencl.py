@@ -40,12 +40,12 @@ def enqueue_times(queue, loops):
     samples = {side: [] for side in loops}
     for round_number in range(4 * ROUNDS):
         for side in list(loops)[:: 1 if round_number % 2 else -1]:
-            gate = cl.UserEvent(queue.context)
-            cl.enqueue_barrier(queue, [gate])
+            blocker = cl.UserEvent(queue.context)
+            cl.enqueue_barrier(queue, [blocker])
             start = time.perf_counter_ns()
             loops[side](LAUNCHES)
             samples[side].append((time.perf_counter_ns() - start) / LAUNCHES)
-            gate.set_status(cl.command_execution_status.COMPLETE)
+            blocker.set_status(cl.command_execution_status.COMPLETE)
             queue.finish()
     return samples
 

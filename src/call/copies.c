@@ -50,6 +50,22 @@ static void add_item(rlni_copies *self, const rlni_reader *reader, const rln_ten
   item->buffer.byte_offset = 0;
 }
 
+/* A sub-buffer's memory is counted as part of its parent's, so that their overlap is seen. */
+static rln_status move_to_parent(rln_device device, rlni_tensor_memory *memory) {
+  const rlni_backend *backend = rlni_backend_for(device.type);
+  rlni_open_device open;
+  /* A device that cannot be opened is reported if anything on it is to be copied. */
+  if (!backend || !backend->parent_of || rlni_device_open(device, &open) != RLN_OK) return RLN_OK;
+  const void *parent = NULL;
+  size_t offset = 0;
+  RLNI_TRY(rlni_device_close(&open, backend->parent_of(memory->handle, &parent, &offset)));
+  if (!parent) return RLN_OK;
+  const uintptr_t shift = (uintptr_t)parent + offset - (uintptr_t)memory->handle;
+  memory->handle = parent;
+  memory->extent = (rlni_span){memory->extent.begin + shift, memory->extent.end + shift};
+  return RLN_OK;
+}
+
 /* Lists the tensors that are copied, and the memory of all tensors. If the front end could not
  * describe part of a copied argument, nothing is copied. */
 static rln_status find_tensors(rlni_copies *self, const rlni_call *call) {
@@ -79,9 +95,10 @@ static rln_status find_tensors(rlni_copies *self, const rlni_call *call) {
     const rln_tensor tensor = rlni_reader_tensor(&reader);
     const rlni_span extent = rlni_tensor_extent(&tensor);
     if (extent.begin != extent.end) {
-      self->memory.items[self->memory.count++] =
-          (rlni_tensor_memory){rlni_tensor_handle(&tensor), extent,
-                               is_copied ? self->items.count : NOT_COPIED, reader.at, false};
+      rlni_tensor_memory *memory = &self->memory.items[self->memory.count++];
+      *memory = (rlni_tensor_memory){rlni_tensor_handle(&tensor), extent,
+                                     is_copied ? self->items.count : NOT_COPIED, reader.at, false};
+      if (memory->handle) RLNI_TRY(move_to_parent(tensor.device, memory));
     }
     if (is_copied) add_item(self, &reader, &tensor, (size_t)(parameter - parameters->items));
   }
@@ -153,12 +170,12 @@ static bool reuse_plan(rlni_copies *self, const rlni_call *call, rln_device devi
     return false;
   for (size_t i = 0; i < self->memory.count; i++) {
     rlni_tensor_memory *each = &self->memory.items[i];
+    if (each->handle) return false; /* a new handle may have another parent */
     uint64_t *planned = &self->planned.items[each->at + 1];
     const uint64_t address = call->words[each->at + 1];
     each->extent.begin += address - *planned;
     each->extent.end += address - *planned;
     *planned = address;
-    if (each->handle) each->handle = (void *)(uintptr_t)address;
     if (each->number != NOT_COPIED)
       self->items.items[each->number].given.data = (void *)(uintptr_t)address;
   }

@@ -82,6 +82,9 @@ typedef struct rlni_backend {
   /* Optional. Needed where memory belongs to a context, and not to the device: gives the context
    * whose memory work on `stream` can use, which is where `alloc` puts it if that is current. */
   rln_status (*memory_context)(rln_stream stream, const void **out_context);
+  /* Optional. Needed where one handle can name part of another's memory: gives that other handle,
+   * or NULL, and where in it the part begins. */
+  rln_status (*parent_of)(const void *handle, const void **out_parent, size_t *out_offset);
   /* A back end that has `run_host` needs neither of these. */
   rln_status (*copy)(rln_stream stream, const rlni_copy *copy);
   rln_status (*fill)(rln_stream stream, const rlni_fill *fill);

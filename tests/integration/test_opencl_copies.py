@@ -53,6 +53,21 @@ def test_slices_that_overlap_run_eagerly():
         assert same_bits(step(whole[:8], whole[4:12]), whole[:8] + whole[4:12])
 
 
+@pytest.mark.parametrize(("begin", "overlaps"), [(0, False), (1024, True)])
+def test_a_sub_buffer_counts_as_part_of_its_parent(begin, overlaps, recwarn):
+    def add_one_to_both(x, y):
+        x += 1
+        y += 1
+
+    whole = cla.zeros(queue(), 2048, np.float32)
+    part = cla.Array(queue(), 1024, np.float32, data=whole.data.get_sub_region(4096, 4096))
+    step = relaunch.graphed(add_one_to_both, copy="x")
+    for _ in range(4):
+        step(part, whole[begin : begin + 1024])
+    assert whole.get()[[0, -1]].tolist() == ([0, 8] if overlaps else [4, 4])
+    assert (step.stats().replays, len(recwarn)) == ((0, 1) if overlaps else (2, 0))
+
+
 def test_each_context_has_buffers_of_its_own():
     queues = [queue(), cl.CommandQueue(cl.Context(context().devices))]
     step = relaunch.graphed(update, copy=("x", "y"))

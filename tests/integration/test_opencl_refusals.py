@@ -226,6 +226,13 @@ def test_a_buffer_over_host_memory_is_replayed_only_as_an_argument():
     assert step.stats().replays == 1
 
 
+@pytest.mark.parametrize("wait", [lambda x: x.get(), lambda x: x.queue.finish()])
+def test_waiting_for_the_device_has_its_own_code(wait):
+    with pytest.warns(relaunch.GraphWarning) as caught:
+        relaunch.graphed(lambda x: wait(x + 1))(full(1))
+    assert caught[0].message.reason is relaunch.Reason.HOST_WAIT
+
+
 def test_device_of_takes_only_a_queue():
     assert relaunch.opencl.device_of(queue()).type == "opencl"
     with pytest.raises(TypeError, match="expected a pyopencl.CommandQueue, not Context"):

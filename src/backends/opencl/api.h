@@ -44,6 +44,8 @@ typedef struct _cl_image_desc cl_image_desc;
   X(CL_QUEUE_PROPERTIES, 0x1093)               \
   X(CL_MEM_FLAGS, 0x1101)                      \
   X(CL_MEM_SIZE, 0x1102)                       \
+  X(CL_MEM_ASSOCIATED_MEMOBJECT, 0x1107)       \
+  X(CL_MEM_OFFSET, 0x1108)                     \
   X(CL_KERNEL_FUNCTION_NAME, 0x1190)           \
   X(CL_KERNEL_NUM_ARGS, 0x1191)                \
   X(CL_KERNEL_PROGRAM, 0x1194)                 \

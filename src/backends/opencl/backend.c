@@ -149,6 +149,12 @@ static rln_status memory_context(rln_stream stream, const void **out_context) {
   return RLN_OK;
 }
 
+static rln_status parent_of(const void *handle, const void **out_parent, size_t *out_offset) {
+  RLNI_TRY(CL_ASK(clGetMemObjectInfo, (cl_mem)handle, CL_MEM_ASSOCIATED_MEMOBJECT, out_parent));
+  return *out_parent ? CL_ASK(clGetMemObjectInfo, (cl_mem)handle, CL_MEM_OFFSET, out_offset)
+                     : RLN_OK;
+}
+
 static void release(void *data) { CL(clReleaseMemObject)(data); }
 
 /* The core has already admitted and traced this command, and the layer does not see it. */
@@ -226,6 +232,7 @@ const rlni_backend rlni_opencl_backend = {
     .alloc = allocate,
     .free = release,
     .memory_context = memory_context,
+    .parent_of = parent_of,
     .copy = copy,
     .fill = fill,
     .upload = upload,

@@ -162,13 +162,22 @@ static void created(cl_mem memory, const char *call, bool from_host) {
   rlni_watch_new(&capture->watch, span_of(memory), RLNI_NEW_COUNTED);
 }
 
+/* Whether this OpenCL function has the host wait for the device, or exchange data with it. */
+static bool involves_host(const char *call) {
+  static const char *const verbs[] = {"Finish", "Wait", "Read", "Write", "Map", "Unmap"};
+  for (size_t i = 0; i < RLNI_COUNT(verbs); i++) {
+    if (strstr(call, verbs[i])) return true;
+  }
+  return false;
+}
+
 static bool unrecordable(cl_command_queue queue, const char *call, const char *effect) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) {
     if (queue) rlni_cl_intrude(queue);
     return true;
   }
-  rlni_refuse(capture, RLN_REASON_UNSUPPORTED,
+  rlni_refuse(capture, involves_host(call) ? RLN_REASON_HOST_WAIT : RLN_REASON_UNSUPPORTED,
               "the function %s (%s), which cannot be replayed: move that out of it, or into a "
               "graph break",
               effect, call);
