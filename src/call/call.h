@@ -36,7 +36,12 @@ typedef enum {
 } rlni_kind;
 
 /* What a call depends on besides its parameters. */
-typedef enum { RLNI_IMPLICIT_KEY = 1, RLNI_IMPLICIT_MODE, RLNI_IMPLICIT_SHAPE } rlni_implicit;
+typedef enum {
+  RLNI_EXPLICIT,
+  RLNI_IMPLICIT_KEY,
+  RLNI_IMPLICIT_MODE,
+  RLNI_IMPLICIT_SHAPE
+} rlni_implicit;
 
 /* A tensor's header has its lowest bit set. Any other is kind << 1 | label << 8 | size << 32. */
 enum {
