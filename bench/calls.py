@@ -1,6 +1,7 @@
 """Kernel calls, hits and misses from Python, on the CPU."""
 
 import itertools
+import types
 import warnings
 
 import numpy as np
@@ -27,13 +28,14 @@ def hits():
     samples = interleave(ours=calling(nothing), peer=calling(theirs.nothing))
     yield row("Python: a no-op kernel with 3 NumPy arrays", "TVM-FFI", 0.4, samples)
 
-    @relaunch.graphed
     def once(x, y, z):
         nothing(x, y, z)
 
-    samples = interleave(ours=calling(once), peer=calling(theirs.nothing))
-    require_replays(once)
-    yield row("Python: a graphed hit of that one call", "TVM-FFI", 0.5, samples)
+    for name, target, options in (("", 0.2, {}), (", `guards=False`", 0.14, {"guards": False})):
+        graphed = relaunch.graphed(once, **options)
+        samples = interleave(ours=calling(graphed), peer=calling(theirs.nothing))
+        require_replays(graphed)
+        yield row(f"Python: a graphed hit of that one call{name}", "TVM-FFI", target, samples)
 
     def many(add):
         def step(x, y, z):
@@ -76,6 +78,19 @@ def misses():
         yield row(f"Python: {name}, 20 kernels a call", "eager", 1.1, samples)
 
 
+def warm_ups():
+    axpy, x = relaunch.compile(AXPY).axpy, np.zeros(64, np.float32)
+    step = relaunch.graphed(lambda model, y: axpy(64, model.rate, x, y))
+
+    def watching(size):
+        model = types.SimpleNamespace(rate=1.0, data=[[] for _ in range(size)])
+        return statement("f.clear(); f(model, y); f(model, y)", f=step, model=model, y=x.copy())
+
+    samples = interleave(ours=watching(200_000), peer=watching(0))
+    name = "Python: warm-up and capture, beside 200,000 objects that are not read"
+    yield row(name, "beside none", 1.5, samples)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", relaunch.GraphWarning)
-    emit(itertools.chain(hits(), misses()))
+    emit(itertools.chain(hits(), misses(), warm_ups()))

@@ -73,17 +73,23 @@ static rlni_capture_info capture_info(const rlni_capture *capture) {
                              .recording = capture->mode & RLNI_RECORD,
                              .running = capture->mode & RLNI_RUN,
                              .refused = rlni_is_refused(capture),
+                             .will_be_checked = capture->checks_default_stream,
                              .launches = capture->launches,
                              .last_notes = capture->last_notes};
 }
 
-static void capture_refuse(rlni_capture *capture, rln_reason reason, bool permanent,
+static void capture_refuse(rlni_capture *capture, rln_reason reason, unsigned flags,
                            const char *text) {
+  const bool is_first = !rlni_is_refused(capture);
   rlni_refuse(capture, reason, "%s", text);
-  capture->verdict.refusal.permanent |= permanent;
+  if (flags & RLNI_REFUSE_PERMANENTLY) capture->verdict.refusal.permanent = true;
+  if (is_first && (flags & RLNI_REFUSE_MILDLY)) capture->verdict.refusal.mild = true;
+  if (is_first && (flags & RLNI_REFUSE_AFTER_LAUNCH)) capture->verdict.state = RLNI_ACCEPTED;
 }
 
 static void capture_ignore_warm_up(rlni_capture *capture) { capture->warm_up = NULL; }
+
+static void capture_follow_set_up(rlni_capture *capture) { capture->follows_set_up = true; }
 
 static void capture_keep(rlni_capture *capture, rln_object *object, size_t bytes) {
   rlni_capture_keep(capture, object);
@@ -108,6 +114,14 @@ static rlni_memory_kind capture_add_memory(rlni_capture *capture, uint32_t posit
 
 static void capture_note_new(rlni_capture *capture, rlni_span span, unsigned flags) {
   rlni_watch_new(&capture->watch, span, flags);
+}
+
+static void capture_note_guarded(rlni_capture *capture, rlni_span span) {
+  rlni_watch_guarded(&capture->watch, span);
+}
+
+static bool capture_must_keep(const rlni_capture *capture, rlni_span span) {
+  return rlni_watch_must_keep(&capture->watch, span);
 }
 
 static rlni_memory_kind capture_classify(const rlni_capture *capture, rlni_span span) {
@@ -145,6 +159,7 @@ const rlni_core_table rlni_core = {
     .call_add_tensor = rlni_call_add_tensor,
     .cache_serve = rlni_cache_serve,
     .cache_forget = rlni_cache_forget,
+    .cache_forget_id = rlni_cache_forget_id,
     .copies_begin = copies_begin,
     .copies_note_result = copies_note_result,
     .copies_trim = copies_trim,
@@ -156,11 +171,14 @@ const rlni_core_table rlni_core = {
     .capture_info = capture_info,
     .capture_refuse = capture_refuse,
     .capture_ignore_warm_up = capture_ignore_warm_up,
+    .capture_follow_set_up = capture_follow_set_up,
     .capture_keep = capture_keep,
     .capture_add_launch = capture_add_launch,
     .capture_add_scalar = capture_add_scalar,
     .capture_add_memory = capture_add_memory,
     .capture_note_new = capture_note_new,
+    .capture_note_guarded = capture_note_guarded,
+    .capture_must_keep = capture_must_keep,
     .capture_classify = capture_classify,
     .order_create = order_create,
     .order_set_bytes = order_set_bytes,

@@ -26,6 +26,7 @@ typedef struct {
   bool recording;
   bool running; /* work takes effect as it is launched */
   bool refused;
+  bool will_be_checked; /* it is a recording, and the cache is in check mode */
   size_t launches;
   rln_object *last_notes; /* borrowed: what capture_set_notes was given in this key's last run */
 } rlni_capture_info;
@@ -61,6 +62,7 @@ typedef struct {
                                 unsigned label);
   rln_status (*cache_serve)(const rlni_request *request);
   void (*cache_forget)(rln_cache *cache, const void *object);
+  void (*cache_forget_id)(rln_cache *cache, uint64_t id);
 
   /* As in call/copies.h, for the copies of this cache. */
   rln_status (*copies_begin)(rln_cache *cache, rlni_call *call, rln_device device,
@@ -77,9 +79,11 @@ typedef struct {
   void (*capture_set_order)(rlni_capture *capture, rln_object *order);
 
   rlni_capture_info (*capture_info)(const rlni_capture *capture);
-  void (*capture_refuse)(rlni_capture *capture, rln_reason reason, bool permanent,
+  void (*capture_refuse)(rlni_capture *capture, rln_reason reason, unsigned flags,
                          const char *text);
   void (*capture_ignore_warm_up)(rlni_capture *capture);
+  /* If the launches differ from the warm-up's, this run then counts as the warm-up. */
+  void (*capture_follow_set_up)(rlni_capture *capture);
   /* Retains `object` for as long as the graph lives, and adds to the graph's bytes. */
   void (*capture_keep)(rlni_capture *capture, rln_object *object, size_t bytes);
   /* Adds a framework's operation to the trace. The next two add its arguments: a scalar is an int
@@ -89,6 +93,8 @@ typedef struct {
   rlni_memory_kind (*capture_add_memory)(rlni_capture *capture, uint32_t position, rlni_span span,
                                          bool on_host, rln_object *owner);
   void (*capture_note_new)(rlni_capture *capture, rlni_span span, unsigned flags);
+  void (*capture_note_guarded)(rlni_capture *capture, rlni_span span);
+  bool (*capture_must_keep)(const rlni_capture *capture, rlni_span span);
   rlni_memory_kind (*capture_classify)(const rlni_capture *capture, rlni_span span);
 
   /* The order of the graphs that share a memory pool, and the size of that pool. */

@@ -39,7 +39,9 @@ enum {
   RLN_REASON_FUNCTION_FAILED = 23,
   RLN_REASON_CAPTURE_FAILED = 24, /* in the driver or the framework */
   RLN_REASON_OUT_OF_MEMORY = 25,  /* on the host */
-  RLN_REASON_STALE_GRAPH = 26     /* check mode found that the function now launches other work */
+  RLN_REASON_STALE_GRAPH = 26,    /* check mode found that the function now launches other work */
+
+  RLN_REASON_HIDDEN_STATE = 27 /* in Python: the function reads what no guard can check */
 };
 
 #endif

@@ -40,6 +40,7 @@ class Reason(enum.IntEnum):
     CAPTURE_FAILED = 24
     OUT_OF_MEMORY = 25
     STALE_GRAPH = 26
+    HIDDEN_STATE = 27
 
 
 class Refusal(NamedTuple):
@@ -75,6 +76,7 @@ _ADVICE = {
     Reason.CAPTURE_FAILED: "Move the step that cannot be captured into a graph break",
     Reason.OUT_OF_MEMORY: "Free some memory, or lower max_graphs",
     Reason.STALE_GRAPH: "Pass what changed as an argument, or return it from key=",
+    Reason.HIDDEN_STATE: "Read that outside the function, and pass the value in",
 }
 
 # A refusal is blamed on the code that called into these, which is what a user can change.

@@ -70,6 +70,9 @@ rln_cache *rlni_cache_of(rln_object *object);
  * during capture. */
 void rlni_cache_forget(rln_cache *cache, const void *object);
 
+/* Likewise for each typed key that has this id. */
+void rlni_cache_forget_id(rln_cache *cache, uint64_t id);
+
 /* How many keys without a graph are remembered. */
 RLNI_INLINE size_t rlni_seen_limit(const rln_cache *cache) {
   const size_t limit = (size_t)cache->max_graphs * 4;

@@ -34,7 +34,7 @@ void rlni_note_changes(rln_cache *cache, const rln_call *key) {
   const rlni_entry *last = cache->last_added;
   if (!last) return;
   const size_t count = key->word_count;
-  const char *other = last->id != key->id                    ? "the id changed"
+  const char *other = last->id != key->id && !(key->flags & RLNI_CALL_GUARDED) ? "the id changed"
                       : last->domain != rlni_key_domain(key) ? "the device changed"
                       : last->words.count != count
                           ? "the arguments changed in number, rank or nesting"

@@ -53,6 +53,13 @@ rln_status rlni_miss_run_body(const rlni_miss *self, uint32_t how) {
   return status;
 }
 
+bool rlni_miss_is_strict(const rlni_miss *self, uint16_t reason) {
+  const rlni_request *request = self->request;
+  const rlni_reason *known = &self->cache->reasons.items[reason];
+  if (!self->cache->strict || reason == RLNI_REASON_DISABLED || known->mild) return false;
+  return !request->hooks->excuses || !request->hooks->excuses(request->context, known->code);
+}
+
 rln_status rlni_miss_fail_strictly(const rlni_miss *self, uint16_t reason) {
   const rlni_reason *known = &self->cache->reasons.items[reason];
   rlni_set_error(RLN_NOT_REPLAYED, known->driver_code, "%s cannot be replayed, and is strict: %s",
@@ -64,7 +71,7 @@ rln_status rlni_miss_fail_strictly(const rlni_miss *self, uint16_t reason) {
 
 rln_status rlni_miss_run_eagerly(const rlni_miss *self, uint16_t reason) {
   rlni_reason *known = &self->cache->reasons.items[reason];
-  if (self->cache->strict && reason != RLNI_REASON_DISABLED) {
+  if (rlni_miss_is_strict(self, reason)) {
     rlni_count(&known->others);
     return rlni_miss_fail_strictly(self, reason);
   }

@@ -75,7 +75,7 @@ static void delist(rln_cache *cache, rlni_entry *entry) {
 static void recycle(rln_cache *cache, rlni_entry *entry) {
   rlni_graph_release(entry->graph);
   entry->graph = NULL;
-  entry->words.count = 0;
+  entry->words.count = entry->domain = 0;
   if (entry->words.capacity > KEPT_WORDS) RLNI_FREE(entry->words);
   if (cache->last_added == entry) cache->last_added = NULL;
   entry->newer = cache->spare;

@@ -32,6 +32,24 @@ static bool lock_or_wait(rlni_entry *entry, bool may_wait) {
   return false;
 }
 
+/* In check mode, a call whose guards match no graph counts as a hit of the latest graph for its
+ * arguments. This gives that graph if it is the turn for a check. The caches' lock is held. */
+static rlni_graph *graph_to_check(const rlni_miss *self) {
+  const rlni_request *request = self->request;
+  if (!self->cache->check || !request->hooks->latest_id || request->flags) return NULL;
+  rln_call key = *request->key;
+  if (!(key.id = request->hooks->latest_id(request->context))) return NULL;
+  rlni_entry *latest = rlni_entry_find(self->cache, &key, rlni_key_hash(&key));
+  uint32_t lock = RLNI_ENTRY_READY;
+  if (!latest || !atomic_compare_exchange_strong(&latest->lock, &lock, lock | RLNI_ENTRY_BUSY)) {
+    return NULL;
+  }
+  rlni_graph *graph = latest->until_check == 1 ? latest->graph : NULL;
+  latest->until_check = graph ? self->cache->check : latest->until_check - 1;
+  rlni_entry_unlock(self->cache, latest);
+  return graph;
+}
+
 /* The caches' lock is held. If the key turns out to have a graph, this only locks its entry. */
 static rlni_decision decide(rlni_miss *self) {
   const rlni_request *request = self->request;
@@ -53,15 +71,23 @@ static rlni_decision decide(rlni_miss *self) {
   }
   rlni_note_skipped(cache);
   rlni_policy_miss(cache, entry != NULL);
+  rlni_graph *checked = entry ? NULL : graph_to_check(self);
   if (!entry) {
     rlni_note_changes(cache, request->key);
-    if (cache->sealed && !forced) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_SEALED};
+    if (cache->sealed && !forced && !checked)
+      return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_SEALED};
+    if (checked) checked->references++;
     entry = rlni_entry_add(cache, request->key, self->hash);
+    if (!entry) rlni_graph_release(checked);
     if (!entry) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_MEMORY};
     rlni_policy_count_skipped_call(cache, entry, watches);
   }
   rlni_entry_touch(cache, entry);
-  const rlni_decision decision = rlni_policy_decide(cache, entry, request->flags, watches);
+  if (checked) rlni_entry_set(cache, entry, RLNI_KEY_WARM, checked);
+  self->checks_another = checked != NULL;
+  const rlni_decision decision = checked
+                                     ? (rlni_decision){RLNI_DO_CAPTURE, RLNI_REASON_NONE}
+                                     : rlni_policy_decide(cache, entry, request->flags, watches);
   if (decision.action >= RLNI_DO_WARM_UP) {
     RLNI_STORE(entry->lock, RLNI_ENTRY_BUSY);
     self->entry = entry;
@@ -95,9 +121,10 @@ RLNI_NOINLINE static rln_status decide_and_run(rlni_miss *self) {
     return status == RLNI_WOULD_DEADLOCK ? run_for_reason(self, NULL, RLNI_REASON_REENTERED)
                                          : status;
   }
-  status = warms_up                                ? rlni_miss_warm_up(self)
-           : decision.action == RLNI_DO_PRECAPTURE ? rlni_miss_precapture(self)
-                                                   : rlni_miss_capture(self, captured);
+  status = warms_up ? rlni_miss_warm_up(self)
+           : decision.action == RLNI_DO_PRECAPTURE
+               ? rlni_miss_precapture(self)
+               : rlni_miss_capture(self, captured || self->checks_another);
   rlni_lock(RLNI_LOCK_CACHES);
   rlni_entry_unlock(cache, entry);
   rlni_unlock(RLNI_LOCK_CACHES);

@@ -15,6 +15,7 @@ typedef struct {
   rlni_entry *entry;  /* which this call has locked, or NULL */
   uint16_t announced; /* a reason that this call is the first to have */
   bool retains_cache;
+  bool checks_another; /* the entry has been given the graph of other guards, for check mode */
 } rlni_miss;
 
 rln_status rlni_cache_miss(const rlni_request *request, uint64_t hash);
@@ -56,6 +57,9 @@ rln_status rlni_miss_run_body(const rlni_miss *self, uint32_t how);
 
 /* Counts the call, and runs it eagerly; or fails, if the cache is strict. */
 rln_status rlni_miss_run_eagerly(const rlni_miss *self, uint16_t reason);
+
+/* Whether the call fails for this reason, rather than run eagerly. */
+bool rlni_miss_is_strict(const rlni_miss *self, uint16_t reason);
 
 /* Sets the error of a strict cache. */
 rln_status rlni_miss_fail_strictly(const rlni_miss *self, uint16_t reason);

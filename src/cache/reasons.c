@@ -58,7 +58,10 @@ uint16_t rlni_reasons_add(rlni_reasons *reasons, const rlni_refusal *refusal) {
   for (size_t i = RLNI_FIXED_REASONS; i < reasons->count; i++) {
     const rlni_reason *known = &reasons->items[i];
     const bool same = known->digest == digest && known->driver_code == refusal->driver_code;
-    if (known->code == refusal->reason && (same || i >= RLNI_MAX_TEXTS)) return (uint16_t)i;
+    if (known->code == refusal->reason && (same || i >= RLNI_MAX_TEXTS)) {
+      if (refusal->mild) reasons->items[i].mild = true;
+      return (uint16_t)i;
+    }
   }
   rlni_reason *added = &reasons->items[reasons->count];
   const bool keeps_text = reasons->count < RLNI_MAX_TEXTS;
@@ -66,6 +69,7 @@ uint16_t rlni_reasons_add(rlni_reasons *reasons, const rlni_refusal *refusal) {
   added->code = refusal->reason;
   added->driver_code = keeps_text ? refusal->driver_code : 0;
   added->digest = digest;
+  added->mild = refusal->mild;
   if (keeps_text) rlni_reason_add_note(added, refusal->note);
   return (uint16_t)reasons->count++;
 }

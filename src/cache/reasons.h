@@ -16,7 +16,7 @@ enum {
   RLNI_REASON_CANCELLED,
   RLNI_FIXED_REASONS,
   RLNI_MAX_TEXTS = 64, /* past this, the reasons with one code share an entry */
-  RLNI_MAX_REASONS = RLNI_MAX_TEXTS + RLN_REASON_STALE_GRAPH + 1
+  RLNI_MAX_REASONS = RLNI_MAX_TEXTS + RLN_REASON_HIDDEN_STATE + 1
 };
 
 typedef struct {
@@ -30,6 +30,7 @@ typedef struct {
    * replaced their graph. */
   _Atomic uint64_t others;
   bool announced;
+  _Atomic bool mild; /* as in rlni_refusal */
 } rlni_reason;
 
 typedef struct {

@@ -184,10 +184,11 @@ static rln_status after_refusal(rlni_miss *self, const rlni_capture *capture, rl
   self->request->outcome->how = RLN_RAN_EAGERLY;
   if (!ran && state != RLNI_EMPTY) {
     const bool is_own_error = status != RLN_OK && state == RLNI_REFUSED;
-    return self->cache->strict && is_own_error ? status : rlni_miss_run_eagerly(self, reason);
+    return rlni_miss_is_strict(self, reason) && is_own_error ? status
+                                                             : rlni_miss_run_eagerly(self, reason);
   }
   /* The work has been done, except for the breaks of an empty recording. */
-  if (status == RLN_OK && self->cache->strict) return fail_strictly(self, reason);
+  if (status == RLN_OK && rlni_miss_is_strict(self, reason)) return fail_strictly(self, reason);
   count_eager(self, reason);
   if (status != RLN_OK) return status;
   if (!ran && graph->root.children.count) return launch_once(self, graph, true, RLN_RAN_CAPTURE);
@@ -196,12 +197,42 @@ static rln_status after_refusal(rlni_miss *self, const rlni_capture *capture, rl
   return RLN_OK;
 }
 
+/* A function that set something up in its warm-up may have launched more there than it does now.
+ * That is no fault, but this recording has had nothing to agree with, so the next one must. */
+static bool becomes_warm_up(const rlni_miss *self, const rlni_capture *capture) {
+  if (!capture->follows_set_up || capture->verdict.refusal.reason != RLN_REASON_LAUNCHES_DIFFER) {
+    return false;
+  }
+  rlni_lock(RLNI_LOCK_CACHES);
+  capture->graph->references++;
+  rlni_entry_set(self->cache, self->entry, RLNI_KEY_WARM, capture->graph);
+  rlni_unlock(RLNI_LOCK_CACHES);
+  return true;
+}
+
+static rln_status fail_in_use(const rlni_miss *self) {
+  return rlni_fail(RLN_INVALID_STATE, "%s", self->cache->reasons.items[RLNI_REASON_REENTERED].text);
+}
+
+static rln_status as_warm_up(const rlni_miss *self, const rlni_capture *capture) {
+  rlni_lock(RLNI_LOCK_CACHES);
+  self->cache->warm_ups++;
+  rlni_unlock(RLNI_LOCK_CACHES);
+  self->request->outcome->how = RLN_RAN_WARM_UP;
+  const bool ran = capture->mode & RLNI_RUN;
+  const rln_status status = launch_once(self, capture->graph, !ran, RLN_RAN_CAPTURE);
+  if (status != RLNI_WOULD_DEADLOCK) return status;
+  return ran ? fail_in_use(self) : rlni_miss_run_body(self, RLN_RAN_WARM_UP);
+}
+
 static rln_status after_capture(rlni_miss *self, const rlni_capture *capture, bool checks) {
   rln_cache *cache = self->cache;
   const uint32_t how = checks ? RLN_RAN_CHECK : RLN_RAN_CAPTURE;
+  if (becomes_warm_up(self, capture)) return as_warm_up(self, capture);
   if (checks) report_if_stale(self, capture);
-  const uint16_t reason = keep(self, capture->graph, false);
-  if (reason && cache->strict) return fail_strictly(self, reason);
+  const uint16_t reason = capture->verdict.refusal.reason ? refuse_key(self, capture)
+                                                          : keep(self, capture->graph, checks);
+  if (reason && rlni_miss_is_strict(self, reason)) return fail_strictly(self, reason);
   self->request->outcome->how = reason ? RLN_RAN_EAGERLY : how;
   const bool ran = capture->mode & RLNI_RUN;
   rln_status status = launch_once(self, capture->graph, !ran, how);
@@ -211,9 +242,7 @@ static rln_status after_capture(rlni_miss *self, const rlni_capture *capture, bo
     rlni_unlock(RLNI_LOCK_CACHES);
     return rlni_miss_run_eagerly(self, RLNI_REASON_REENTERED);
   }
-  if (status == RLNI_WOULD_DEADLOCK) {
-    status = rlni_fail(RLN_INVALID_STATE, "%s", cache->reasons.items[RLNI_REASON_REENTERED].text);
-  }
+  if (status == RLNI_WOULD_DEADLOCK) status = fail_in_use(self);
   rlni_lock(RLNI_LOCK_CACHES);
   if (reason) {
     count_eager(self, reason);
@@ -235,7 +264,7 @@ rln_status rlni_miss_capture(rlni_miss *self, bool checks) {
     status = rlni_is_refused(&capture) ? after_refusal(self, &capture, status)
                                        : after_capture(self, &capture, checks);
   }
-  if ((mode & RLNI_RUN) && (rlni_is_refused(&capture) || status != RLN_OK)) {
+  if ((mode & RLNI_RUN) && (capture.verdict.refusal.reason || status != RLN_OK)) {
     rlni_miss_retire(self, capture.graph, status);
   } else {
     rlni_graph_release(capture.graph);
@@ -250,10 +279,14 @@ rln_status rlni_miss_precapture(rlni_miss *self) {
   if (status == RLN_OK && !reason) {
     rlni_capture capture;
     status = observe(self, RLNI_RECORD, self->entry->graph, false, &capture);
+    if (status == RLN_OK && becomes_warm_up(self, &capture)) {
+      rlni_graph_release(capture.graph);
+      status = observe(self, RLNI_RECORD, self->entry->graph, false, &capture);
+    }
     if (status != RLN_CANCELLED) {
       const bool forced = self->request->flags & RLNI_PRECAPTURE;
-      reason = rlni_is_refused(&capture) ? refuse_key(self, &capture)
-                                         : keep(self, capture.graph, forced);
+      reason = capture.verdict.refusal.reason ? refuse_key(self, &capture)
+                                              : keep(self, capture.graph, forced);
       captured = !reason;
       status = captured ? launch_once(self, capture.graph, false, RLNI_RAN_PRECAPTURE) : RLN_OK;
       if (status == RLNI_WOULD_DEADLOCK) status = RLN_OK;
@@ -266,6 +299,6 @@ rln_status rlni_miss_precapture(rlni_miss *self) {
   rlni_unlock(RLNI_LOCK_CACHES);
   if (reason) count_eager(self, reason);
   if (!reason && !captured) count_cancelled(self);
-  const bool fails = status == RLN_OK && reason && self->cache->strict;
+  const bool fails = status == RLN_OK && reason && rlni_miss_is_strict(self, reason);
   return fails ? rlni_miss_fail_strictly(self, reason) : status;
 }

@@ -21,6 +21,12 @@ typedef struct {
   rln_status (*deliver)(void *context, rln_object *result, uint32_t how, rln_stream stream);
 
   rlni_annotate annotate;
+
+  /* These two are for a key whose id stands for the values of guards, and they may be called under
+   * the lock. The first says that a strict cache should run the call eagerly after all. If no graph
+   * has these values, the second gives the id that had the latest ones, and otherwise 0. */
+  bool (*excuses)(void *context, rln_reason reason);
+  uint64_t (*latest_id)(void *context);
 } rlni_hooks;
 
 enum { RLNI_RAN_PRECAPTURE = 100 };

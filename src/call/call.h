@@ -74,6 +74,8 @@ RLNI_INLINE size_t rlni_call_size(const rlni_call *call) {
 
 /* In the flags of an rln_call: its words were made here, and are not the user's own. */
 #define RLNI_CALL_TYPED UINT32_C(0x80000000)
+/* Likewise: its id stands for the values of guards, whose changes the front end explains. */
+#define RLNI_CALL_GUARDED UINT32_C(0x40000000)
 
 /* The key borrows the call's words, so add nothing while it is in use. */
 RLNI_INLINE rln_call rlni_call_key(const rlni_call *call, rln_device device, uint64_t id,
@@ -141,6 +143,10 @@ RLNI_INLINE uint64_t rlni_device_header(rln_device device, bool has_addresses) {
   return RLNI_HEADER_TENSOR | (has_addresses ? 0 : RLNI_HEADER_HAS_OFFSET) |
          (uint64_t)device.type << RLNI_HEADER_TYPE_SHIFT |
          (uint64_t)device.id << RLNI_HEADER_ID_SHIFT;
+}
+
+RLNI_INLINE size_t rlni_header_ndim(uint64_t header) {
+  return header >> RLNI_HEADER_NDIM_SHIFT & 127;
 }
 
 RLNI_INLINE size_t rlni_tensor_words(uint64_t header, size_t ndim) {

@@ -226,11 +226,12 @@ static void check_recording(rlni_capture *capture) {
   } else if (graph->launches > RLN_MAX_LAUNCHES) {
     rlni_refuse(capture, RLN_REASON_LIMIT_EXCEEDED,
                 "the graph has more than %d launches, the limit", RLN_MAX_LAUNCHES);
-  } else if (capture->warm_up &&
+  } else if (capture->warm_up && !capture->verdict.refusal.reason &&
              rlni_trace_differs(&capture->warm_up->footprint.trace, &graph->footprint.trace, true,
                                 difference, sizeof difference)) {
     rlni_refuse(capture, RLN_REASON_LAUNCHES_DIFFER,
                 "the launches differ from the warm-up's, with the same arguments: %s", difference);
+    capture->verdict.state = RLNI_ACCEPTED; /* They are this call's own, and are launched once. */
   }
 }
 

@@ -21,6 +21,7 @@ typedef struct rlni_capture {
   const rlni_recorder *recorder;
   void *recorder_context;
   const rlni_graph *warm_up; /* what the recording is compared with; may be NULL */
+  bool follows_set_up;       /* the warm-up did work that only a first call does */
   rln_object *last_notes;    /* borrowed from this key's last run; may be NULL */
   rlni_graph *graph;         /* what the run builds */
 

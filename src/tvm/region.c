@@ -125,8 +125,8 @@ RLNI_INLINE rln_status deliver(void *context, rln_object *result, uint32_t how, 
 }
 
 /* The route hook tells exactly what a VM's function does. Any other function has to be watched. */
-static const rlni_hooks FOR_VM = {false, prepare, deliver, NULL};
-static const rlni_hooks FOR_CONTEXT = {true, prepare, deliver, NULL};
+static const rlni_hooks FOR_VM = {.prepare = prepare, .deliver = deliver};
+static const rlni_hooks FOR_CONTEXT = {.watches = true, .prepare = prepare, .deliver = deliver};
 
 RLNI_INLINE rlni_request request_of(run *self, const rlni_hooks *hooks, unsigned flags) {
   const rlni_region *region = self->region;

@@ -9,7 +9,7 @@ RLNI_PRINTF(3, 0)
 static void set(rlni_refusal *refusal, rln_reason reason, const char *format, va_list arguments) {
   refusal->reason = reason;
   refusal->driver_code = 0;
-  refusal->permanent = false;
+  refusal->permanent = refusal->mild = false;
   refusal->note[0] = '\0';
   vsnprintf(refusal->text, sizeof refusal->text, format, arguments);
 }

@@ -4,7 +4,8 @@
 
 #include "watch/refusal.h"
 
-/* A run starts as RLNI_ACCEPTED. Every other state has a refusal. */
+/* A run starts as RLNI_ACCEPTED. Every other state has a refusal. If that state has one too, the
+ * recording is right for its own call, and for no other. */
 typedef enum {
   RLNI_ACCEPTED,
   RLNI_REFUSED,    /* the recording works, but a replay of it would be wrong */

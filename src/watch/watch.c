@@ -166,12 +166,23 @@ static uint64_t use_temporary(rlni_watch *watch, uint32_t position, rlni_span sp
   return range->value << 40 ^ (span.begin - range->begin);
 }
 
+void rlni_watch_guarded(rlni_watch *watch, rlni_span span) {
+  const rlni_range range = {span.begin, span.end, 0, 0};
+  if (!rlni_ranges_add(&watch->guarded, range, true)) rlni_verdict_fail(watch->verdict);
+}
+
+bool rlni_watch_must_keep(const rlni_watch *watch, rlni_span span) {
+  return !containing(&watch->guarded, span) &&
+         rlni_watch_classify(watch, span) == RLNI_MEMORY_OUTSIDE;
+}
+
 rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span span, bool on_host,
                                 rln_object *owner) {
   const rlni_memory_kind kind = rlni_watch_classify(watch, span);
   if (is_refused(watch)) return kind;
   rlni_footprint *footprint = watch->footprint;
   const bool temporary = kind >= RLNI_MEMORY_TEMPORARY;
+  const bool must_keep = rlni_watch_must_keep(watch, span);
   const uint64_t name = temporary ? use_temporary(watch, position, span) : 0;
   const uint64_t address = span.begin == span.end ? 0 : span.begin;
   rlni_trace_add_argument(&footprint->trace,
@@ -179,7 +190,7 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
   /* A warm-up holds the outside memory that it used until the capture. So if the host makes such
    * memory anew for each run, its address differs and the comparison of the two runs sees it. */
   if (kind != RLNI_MEMORY_ARGUMENT) {
-    const bool only_for_the_run = temporary && !watch->recording;
+    const bool only_for_the_run = temporary ? !watch->recording : !must_keep;
     rlni_watch_keep(watch, only_for_the_run ? &watch->run_holds : &footprint->holds, owner);
   }
   if (!on_host || !is_hashing(watch) || (!owner && kind != RLNI_MEMORY_ARGUMENT)) return kind;
@@ -187,7 +198,7 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
   visit(watch, span.begin, span.end, true);
   rlni_range *range = known ? NULL : start_hashing(watch, span);
   if (range) rehash(watch, range);
-  if (range && kind == RLNI_MEMORY_OUTSIDE && !watch->recording &&
+  if (range && must_keep && !watch->recording &&
       !RLNI_PUSH(footprint->outside, (rlni_range){span.begin, span.end, 0, 0})) {
     rlni_verdict_fail(watch->verdict);
   }
@@ -240,6 +251,7 @@ void rlni_watch_end(rlni_watch *watch) {
   if (watch->looks_for_host_code) rlni_watched_runs--;
   watch->looks_for_host_code = watch->hashes = false;
   rlni_ranges_clear(&watch->arguments);
+  rlni_ranges_clear(&watch->guarded);
   rlni_ranges_clear(&watch->hashed);
   memset((void *)watch->descriptions, 0, sizeof watch->descriptions);
   rlni_holds_drop(&watch->run_holds);

@@ -33,7 +33,7 @@ typedef struct {
 
   bool looks_for_host_code;
   bool hashes; /* false once a change in memory could no longer be blamed on the host */
-  rlni_ranges arguments, hashed;
+  rlni_ranges arguments, guarded, hashed;
   rlni_holds run_holds;         /* are dropped when the run ends */
   rln_object *descriptions[32]; /* of arguments, by address, for launches to share; in run_holds */
   uint64_t budget, kernels_elsewhere, temporaries_used;
@@ -54,6 +54,13 @@ void rlni_watch_end(rlni_watch *watch);
 
 /* Declares an argument, before the body runs. `name` is copied, and reads as in "argument 'x'". */
 void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name);
+
+/* Declares memory from outside that the front end finds again, and keeps alive, in each call. The
+ * graph then does not hold it, so it goes when the program drops it. */
+void rlni_watch_guarded(rlni_watch *watch, rlni_span span);
+
+/* Whether this is memory from outside that nothing but the graph would keep alive. */
+bool rlni_watch_must_keep(const rlni_watch *watch, rlni_span span);
 
 /* Declares memory that the run has just made. `flags` are RLNI_NEW_*. */
 void rlni_watch_new(rlni_watch *watch, rlni_span span, unsigned flags);

@@ -116,7 +116,7 @@ WAYS_TO_WRITE = {
 @pytest.mark.parametrize("way", WAYS_TO_WRITE)
 def test_shared_scratch_that_is_regrown_does_not_go_back_to_the_pool(pool, way):
     scratch = full(0, pool) if way == "array" else pool(BYTES)
-    step = relaunch.graphed(lambda x: WAYS_TO_WRITE[way](scratch, x) is None)
+    step = relaunch.graphed(lambda x: WAYS_TO_WRITE[way](scratch, x) is None, guards=False)
     x = full(1)
     step(x), step(x)
     scratch = pool(4 * BYTES)

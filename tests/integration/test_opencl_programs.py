@@ -99,7 +99,7 @@ def test_a_second_loader_that_the_function_opens_loses_no_work(script, first_use
         f"""
 runs = []
 
-@relaunch.graphed
+@relaunch.graphed(guards=False)  # It counts its own runs.
 def late(x, one):
     runs.append(None)
     x += 0 * one

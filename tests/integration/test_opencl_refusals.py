@@ -137,7 +137,7 @@ def test_a_host_array_that_a_kernel_takes_by_value_is_not_frozen():
 
 def test_a_scalar_from_a_global_that_advances_is_not_frozen():
     amounts = iter(range(1, 100))
-    step = relaunch.graphed(lambda x: add(x.queue, x.data, next(amounts)) is None)
+    step = relaunch.graphed(lambda x: add(x.queue, x.data, next(amounts)) is None, guards=False)
     x = full(0)
     with pytest.warns(relaunch.GraphWarning, match="differ from the warm-up"):
         for _ in range(CALLS):

@@ -15,6 +15,11 @@ import relaunch
 pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
 
 
+def dropping(items):
+    """An iterator that empties the list. A watched run would keep alive the items that it saw."""
+    return map(list.clear, [items])
+
+
 def test_an_old_graph_in_a_cycle_is_not_collected_during_a_capture():
     x = new(3)
 
@@ -25,15 +30,15 @@ def test_an_old_graph_in_a_cycle_is_not_collected_during_a_capture():
         cycle.append(cycle)
         return cycle
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)
     def step(x):
         if torch.cuda.is_current_stream_capturing():
-            old.clear()
+            next(drop)
             assert len([[] for _ in range(200_000)]) and alive()
         return x.clone()
 
     old = [litter()]
-    alive = weakref.ref(old[0][0])
+    alive, drop = weakref.ref(old[0][0]), dropping(old)
     assert [read(step(x)) for _ in range(3)] == [3] * 3
     assert (step.stats().replays, gc.isenabled()) == (1, True)
 
@@ -41,12 +46,13 @@ def test_an_old_graph_in_a_cycle_is_not_collected_during_a_capture():
 def test_a_graphed_function_dropped_inside_a_capture_is_destroyed_afterwards():
     x, old = new(3), [relaunch.graphed(lambda x: x.clone().clone())]
     old[0].precapture(x)
+    drop = dropping(old)
     gc.collect()  # other tests' own CUDAGraphs
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)
     def step(x):
         if torch.cuda.is_current_stream_capturing():
-            old.clear()
+            next(drop)
             gc.collect()
         return x.clone()
 

@@ -151,7 +151,7 @@ def test_fresh_tensors_replay_through_copies_and_writes_come_back(any_torch_stre
 def test_a_copied_argument_that_the_function_also_writes_directly_is_not_copied():
     state, source = new(), new()
 
-    @relaunch.graphed(copy=("x",))
+    @relaunch.graphed(copy=("x",), guards=False)  # With guards it is replayed where it is.
     def step(x):
         before = x.clone()
         state.copy_(source)

@@ -1,5 +1,6 @@
 """What a graph of PyTorch's operations allocates, keeps alive, shares and gives back."""
 
+import operator
 import weakref
 
 import pytest
@@ -40,9 +41,9 @@ class Model:
 
 
 @pytest.mark.parametrize("how", ["attribute", "data"])
-def test_replaced_weights_are_never_freed_under_a_graph(how):
+def test_without_guards_replaced_weights_are_never_freed_under_a_graph(how):
     model, x = Model(), new()
-    step = relaunch.graphed(Model.forward)
+    step = relaunch.graphed(Model.forward, guards=False)
     step.precapture(model, x)
     setattr(*((model, "w") if how == "attribute" else (model.w, "data")), new(2))
     reserved()
@@ -71,7 +72,7 @@ def test_check_mode_gives_the_new_weights_and_says_so():
 
 def test_arguments_are_not_kept_and_weights_go_with_the_graph():
     model, x = Model(), new()
-    step = relaunch.graphed(lambda model, x: (x.clone(), model.w.clone()))
+    step = relaunch.graphed(lambda model, x: (x.clone(), model.w.clone()), guards=False)
     step.precapture(model, x)
     argument, weights = (weakref.ref(each.untyped_storage()) for each in (x, model.w))
     del x
@@ -84,7 +85,7 @@ def test_arguments_are_not_kept_and_weights_go_with_the_graph():
 def test_a_tensor_whose_address_goes_to_a_foreign_kernel_is_kept():
     scratch = [new()]
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)
     def step(x):
         scratch[0].data_ptr()
         return x.clone()
@@ -96,7 +97,8 @@ def test_a_tensor_whose_address_goes_to_a_foreign_kernel_is_kept():
 
 def test_an_objects_tensor_is_kept_though_only_native_code_takes_its_address():
     model, x = Model(), new()
-    step = relaunch.graphed(lambda model, x: x.clone())
+    native = operator.attrgetter("w")
+    step = relaunch.graphed(lambda model, x: (native(model), x.clone())[1], guards=False)
     step.precapture(model, x)
     storage = weakref.ref(model.w.untyped_storage())
     model.w.data = new(2)
@@ -129,7 +131,7 @@ def test_reused_outputs_are_not_overwritten_by_other_graphs():
 def test_a_tensor_that_escapes_is_not_overwritten_by_other_graphs():
     kept = {}
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # With guards, storing a new tensor refuses the key.
     def step(x, name):
         if name:
             kept[name] = x.clone()

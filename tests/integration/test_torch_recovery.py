@@ -105,7 +105,7 @@ def test_a_failed_driver_call_falls_back_and_the_next_capture_works(standin, cal
 def test_an_interrupt_ends_the_capture_and_is_not_retried():
     runs = []
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # It counts its own runs.
     def step(x):
         runs.append(x.clone())
         if len(runs) == 2:

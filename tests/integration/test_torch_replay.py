@@ -202,7 +202,7 @@ def test_both_libraries_see_one_stream_inside_and_it_is_restored(any_torch_strea
         seen.append((torch.cuda.current_stream().cuda_stream, relaunch.get_raw_stream(cuda)))
         return x.clone()
 
-    step, x, before = relaunch.graphed(function), new(), torch.cuda.current_stream()
+    step, x, before = relaunch.graphed(function, guards=False), new(), torch.cuda.current_stream()
     for _ in range(3):
         step(x)
     assert len(seen) == 2 and seen[0] == seen[1]

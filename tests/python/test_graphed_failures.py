@@ -90,7 +90,7 @@ def test_a_thousand_failed_captures_leave_no_driver_object(gpu, standin):
 def test_an_interrupt_ends_the_capture_and_is_not_retried(machine, signal):
     x, y, runs = machine.new(1), machine.new(), []
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # It counts its own runs.
     def step(y):
         runs.append(1)
         if len(runs) == 2:
@@ -206,11 +206,15 @@ def test_a_cache_that_is_collected_inside_a_capture_is_destroyed_afterwards(mach
     @relaunch.graphed
     def step(y):
         machine.axpy(1.0, x, y)
-        victims.pop()
         gc.collect()
 
-    for _ in range(4):
-        step(y)
+    gc.disable()  # Each victim is garbage from just before the run that collects it.
+    try:
+        for _ in range(4):
+            del victims[-1:]
+            step(y)
+    finally:
+        gc.enable()
     assert (gone(), machine.read(y), step.stats().replays) == (None, 6, 2)
 
 
@@ -238,9 +242,9 @@ def test_a_cached_key_inside_another_capture_is_recorded_into_it(machine):
     outer = relaunch.graphed(lambda y: (inner(1.0, x, y), inner(1.0, x, y)))
     outer(y), outer(y)
     inner.clear()
-    runs.clear()
+    before = len(runs)
     outer(y), outer(y)
-    assert (machine.read(y), outer.stats().replays, runs) == (9, 2, [])
+    assert (machine.read(y), outer.stats().replays, len(runs)) == (9, 2, before)
 
 
 def test_a_cached_key_inside_a_foreign_capture_is_recorded_into_it(gpu):

@@ -266,7 +266,7 @@ def test_a_table_that_the_warm_up_fills_is_not_host_code():
 
 def test_a_scalar_from_a_counter_is_refused(machine):
     x, y, counter = machine.new(1), machine.new(), itertools.count()
-    step = relaunch.graphed(lambda y: machine.axpy(next(counter), x, y))
+    step = relaunch.graphed(lambda y: machine.axpy(next(counter), x, y), guards=False)
     with warns(r"launch 1 \(axpy\), argument 1"):
         for _ in range(10):
             step(y)

@@ -191,7 +191,7 @@ def test_tensor_arguments_are_not_kept_alive(machine):
 def test_scratch_that_is_regrown_stays_until_the_graph_goes(machine):
     scratch = [machine.new(1)]
     was, y = weakref.ref(scratch[0]), machine.new()
-    step = relaunch.graphed(lambda y: (machine.axpy(1.0, y, scratch[0]), None)[1])
+    step = relaunch.graphed(lambda y: (machine.axpy(1.0, y, scratch[0]), None)[1], guards=False)
     y.fill_(1)
     for _ in range(3):
         step(y)
@@ -204,12 +204,13 @@ def test_scratch_that_is_regrown_stays_until_the_graph_goes(machine):
     assert was() is None
 
 
-def test_a_numpy_array_reached_through_an_object_is_kept_alive(cpu):
+def test_without_guards_an_array_reached_through_an_object_is_kept_alive(cpu):
     layer, y = Layer(cpu, 0), cpu.new()
+    forward = relaunch.graphed(Layer.forward.__wrapped__, guards=False)
     layer.weight = np.ones(1)
     old = weakref.ref(layer.weight)
     for _ in range(3):
-        layer.forward(y)
+        forward(layer, y)
     layer.weight = np.full(1, 5.0)
     assert old() is not None
     del layer

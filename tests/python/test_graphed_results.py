@@ -109,7 +109,9 @@ def test_a_constant_result_is_replayed(cpu, wrap):
 
 def test_a_result_that_differs_between_runs_is_refused(machine):
     x, y, counter = machine.new(1), machine.new(), iter(range(100))
-    step = relaunch.graphed(lambda x: (machine.axpy(1.0, x, y), str(next(counter)))[1])
+    step = relaunch.graphed(
+        lambda x: (machine.axpy(1.0, x, y), str(next(counter)))[1], guards=False
+    )
     with warns("host code made a new str"):
         results = [step(x) for _ in range(8)]
     assert (len(set(results)), machine.read(y), step.stats().replays) == (8, 8, 0)

@@ -250,7 +250,7 @@ def test_a_cuda_launcher_is_captured_and_its_buffers_are_kept(how, ours, theirs,
     x, y, scratch = (relaunch.empty(3, "int32", cuda) for _ in range(3))
     driver_copy = ctypes.cast(ctypes.CDLL("libcuda.so.1").cuMemcpyDtoDAsync_v2, ctypes.c_void_p)
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # With guards, each new `scratch` would be another key.
     def step(x, y):
         copy(x, scratch, driver_copy)
         copy(scratch, y, driver_copy)

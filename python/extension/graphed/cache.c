@@ -83,6 +83,13 @@ static PyObject *forget(PyObject *self, PyObject *identity) {
   Py_RETURN_NONE;
 }
 
+static PyObject *forget_id(PyObject *self, PyObject *given) {
+  const uint64_t id = PyLong_AsUnsignedLongLong(given);
+  if (PyErr_Occurred()) return NULL;
+  rlni_core.cache_forget_id(cache_of(self), id);
+  Py_RETURN_NONE;
+}
+
 static PyObject *refusals(PyObject *self, PyObject *Py_UNUSED(nothing)) {
   PyObject *list = PyList_New(0);
   rln_refusal each = {.struct_size = sizeof each};
@@ -136,6 +143,7 @@ static PyMethodDef methods[] = {{"stats", stats, METH_NOARGS, NULL},
                                 {"seal", seal, METH_O, NULL},
                                 {"clear", clear, METH_NOARGS, NULL},
                                 {"forget", forget, METH_O, NULL},
+                                {"forget_id", forget_id, METH_O, NULL},
                                 {"refusals", refusals, METH_NOARGS, NULL},
                                 {"bucket_for", bucket_for, METH_VARARGS, NULL},
                                 {"allocation", allocation, METH_VARARGS, NULL},

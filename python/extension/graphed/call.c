@@ -46,14 +46,30 @@ RLNI_NOINLINE static int add_users_key(rlnp_call *call) {
   return status;
 }
 
-/* Completes the key. The copies come first, since `key=` is given what the function is. */
-RLNI_INLINE int add_arguments(rlnp_call *call) {
+/* In an open capture the function runs anyway, and that capture's own guards follow it. */
+RLNI_INLINE int find_guards(rlnp_call *call, unsigned flags) {
+  if (RLNI_UNLIKELY(rlni_thread.capture)) return 0;
+  call->guards = call->callee->guards;
+  const int status =
+      rlnp_guards_find(call->guards, &call->arguments, call->callee->cache->has_copies, call->args,
+                       call->count + rlnp_keyword_count(call), &call->lookup);
+  if (RLNI_UNLIKELY(call->guards->has_dropped) && !status && !call->lookup.has_matched && !flags &&
+      !call->arguments.refusal) {
+    call->arguments.refusal = rlnp_guards_refusal(call->guards, &call->lookup);
+  }
+  return status;
+}
+
+/* Completes the key. The copies come after the guards, which are of the caller's own arguments, and
+ * before `key=`, which is given what the function is. */
+RLNI_INLINE int add_arguments(rlnp_call *call, unsigned flags) {
   const rlnp_callee *callee = call->callee;
   rlnp_arguments *arguments = &call->arguments;
   if (rlnp_arguments_add(arguments, call->args, callee->has_tvms_form, call->count,
                          call->keywords) < 0) {
     return -1;
   }
+  if (callee->guards && find_guards(call, flags) < 0) return -1;
   if (RLNI_UNLIKELY(callee->cache->has_copies) &&
       (choose_device(call) < 0 || rlnp_copies_begin(call) < 0)) {
     return -1;
@@ -80,7 +96,7 @@ RLNI_NOINLINE static rln_status serve_eagerly(const rlnp_call *call, rlni_reques
   rlni_refusal refusal;
   refusal.reason = (rln_reason)PyLong_AsLong(PyTuple_GET_ITEM(given, 0));
   refusal.driver_code = 0;
-  refusal.permanent = false;
+  refusal.permanent = refusal.mild = false;
   refusal.note[0] = '\0';
   PyObject *text = PyTuple_GET_SIZE(given) == 2
                        ? Py_NewRef(PyTuple_GET_ITEM(given, 1))
@@ -94,13 +110,19 @@ RLNI_NOINLINE static rln_status serve_eagerly(const rlnp_call *call, rlni_reques
 }
 
 RLNI_INLINE PyObject *serve(rlnp_call *call, unsigned flags) {
-  const rln_call key = rlni_call_key(&call->arguments.call, call->device, CALL_ID, 0);
+  const rln_call key =
+      rlni_call_key(&call->arguments.call, call->device, call->guards ? call->lookup.id : CALL_ID,
+                    call->guards ? RLNI_CALL_GUARDED : 0);
   rln_outcome outcome = {0};
   const rlni_request request = {
       call->callee->cache->cache, &key, flags, &rlnp_hooks, rlnp_body, call, &outcome, NULL, NULL};
   const rln_status status = RLNI_UNLIKELY(call->arguments.refusal)
                                 ? serve_eagerly(call, request)
                                 : rlni_core.cache_serve(&request);
+  /* The recording of a precapture is never launched, and neither is one whose call has failed. */
+  if (RLNI_UNLIKELY(call->observer) && (status != RLN_OK || call->observed_runs > 1)) {
+    rlnp_put_back(call);
+  }
   if (RLNI_UNLIKELY(status != RLN_OK)) return rlnp_raise(status);
   const bool failed = RLNI_UNLIKELY(outcome.notice) && warn(call, &outcome) < 0;
   if (RLNI_UNLIKELY(outcome.result)) rln_object_release(outcome.result);
@@ -118,13 +140,15 @@ PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssi
   call.count = count;
   call.keywords = keywords;
   call.outer = rlnp_current_call;
-  call.reports_host_code = call.has_scope = false;
+  call.observed_runs = 0;
+  call.is_uncopied = call.has_scope = false;
+  call.guards = NULL;
   call.copied.count = 0;
   call.capture = NULL;
   call.framework = call.observer = call.value = call.copier = call.delivered = NULL;
   rlnp_arguments_open(&call.arguments);
 
-  const int status = add_arguments(&call);
+  const int status = add_arguments(&call, flags);
   rlnp_current_call = &call;
   PyObject *result = status < 0 ? NULL : serve(&call, flags);
   if (RLNI_UNLIKELY(call.copied.count)) result = rlnp_copies_end(&call, result);
@@ -136,6 +160,7 @@ PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssi
   Py_XDECREF(call.value);
   Py_XDECREF(call.copier);
   Py_XDECREF(call.delivered);
+  if (call.guards) rlnp_guard_lookup_end(&call.lookup);
   rlnp_arguments_close(&call.arguments);
   return result;
 }

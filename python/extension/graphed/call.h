@@ -5,6 +5,7 @@
 #include "graphed/arguments.h"
 #include "graphed/cache.h"
 #include "graphed/capture.h"
+#include "graphed/guards.h"
 
 /* What is the same for every call of one function. The objects are owned. */
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
       *wrapped;     /* its WrappedFunction, which makes the observer of a watched or recorded run */
   PyObject *key;    /* a function of the arguments whose value is added to the key, or NULL */
   PyObject *module; /* the PyTorch module that the function is or belongs to, or NULL */
+  rlnp_guards *guards; /* NULL if it has none */
   rlnp_cache *cache;
   rln_device device;  /* type 0 if none was given */
   bool has_tvms_form; /* the first argument is not in the key, and the first call captures */
@@ -25,8 +27,9 @@ typedef struct rlnp_call {
   PyObject *keywords;
   struct rlnp_call *outer;
   rln_device device;
-  bool reports_host_code; /* to the observer; false while the observer itself is running */
-  bool has_scope;         /* the call has made the framework's stream current */
+  uint8_t observed_runs; /* only a precapture has more than one */
+  bool is_uncopied;      /* because of guards, the tensors are keyed where they are */
+  bool has_scope;        /* the call has made the framework's stream current */
 
   /* These are owned, or NULL. */
   PyObject *framework; /* the adapter that entered the call */
@@ -42,6 +45,9 @@ typedef struct rlnp_call {
   bool copies_need_adapter; /* some are neither NumPy's arrays nor our own tensors */
   PyObject *buffers;        /* a tuple of objects over their buffers, or NULL until it is needed */
   PyObject *replaced;       /* likewise: the arguments with those in place, from replace_tensors */
+
+  rlnp_guards *guards; /* the callee's, once `lookup` has been made; otherwise NULL */
+  rlnp_guard_lookup lookup;
 
   rlnp_arguments arguments;
 } rlnp_call;

@@ -78,23 +78,31 @@ static PyObject *get_trait(PyObject *self, void *trait) {
   return PyBool_FromLong(rlni_device_has(rlni_core.capture_info(capture).device, (uintptr_t)trait));
 }
 
+static PyObject *get_launches(PyObject *self, void *Py_UNUSED(closure)) {
+  const rlni_capture *capture = open_capture(self);
+  return capture ? PyLong_FromSize_t(rlni_core.capture_info(capture).launches) : NULL;
+}
+
 static PyObject *get_active(PyObject *self, void *Py_UNUSED(closure)) {
   return PyBool_FromLong(rlnp_capture_is_active((rlnp_capture *)self));
 }
 
 static PyObject *refuse(PyObject *self, PyObject *args, PyObject *keywords) {
-  static char *names[] = {"", "", "permanent", "place", NULL};
+  static char *names[] = {"", "", "permanent", "mild", "after_launch", "place", NULL};
   rlni_capture *capture = open_capture(self);
-  int reason, permanent = 0;
+  int reason, permanent = 0, mild = 0, after_launch = 0;
   PyObject *text, *place = NULL;
   if (!capture ||
-      !PyArg_ParseTupleAndKeywords(args, keywords, "iU|$pO", names, &reason, &text, &permanent,
-                                   &place) ||
+      !PyArg_ParseTupleAndKeywords(args, keywords, "iU|$pppO", names, &reason, &text, &permanent,
+                                   &mild, &after_launch, &place) ||
       !(text = rlnp_encode(text))) {
     return NULL;
   }
   ((rlnp_capture *)self)->place = place;
-  rlni_core.capture_refuse(capture, reason, permanent, PyBytes_AS_STRING(text));
+  const unsigned flags = (permanent ? RLNI_REFUSE_PERMANENTLY : 0) |
+                         (mild ? RLNI_REFUSE_MILDLY : 0) |
+                         (after_launch ? RLNI_REFUSE_AFTER_LAUNCH : 0);
+  rlni_core.capture_refuse(capture, reason, flags, PyBytes_AS_STRING(text));
   ((rlnp_capture *)self)->place = NULL;
   Py_DECREF(text);
   Py_RETURN_NONE;
@@ -164,6 +172,21 @@ static PyObject *new_memory(PyObject *self, PyObject *args) {
   Py_RETURN_NONE;
 }
 
+static PyObject *guarded(PyObject *self, PyObject *args) {
+  rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  if (!capture || !PyArg_ParseTuple(args, "kk", &begin, &end)) return NULL;
+  rlni_core.capture_note_guarded(capture, (rlni_span){begin, end});
+  Py_RETURN_NONE;
+}
+
+static PyObject *must_keep(PyObject *self, PyObject *args) {
+  const rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  if (!capture || !PyArg_ParseTuple(args, "kk", &begin, &end)) return NULL;
+  return PyBool_FromLong(rlni_core.capture_must_keep(capture, (rlni_span){begin, end}));
+}
+
 static PyObject *classify(PyObject *self, PyObject *args) {
   const rlni_capture *capture = open_capture(self);
   unsigned long begin, end;
@@ -193,6 +216,13 @@ static PyObject *use_own_stream(PyObject *self, PyObject *Py_UNUSED(nothing)) {
   rlni_capture *capture = open_capture(self);
   if (!capture) return NULL;
   rlni_core.capture_use_own_stream(capture);
+  Py_RETURN_NONE;
+}
+
+static PyObject *follow_set_up(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+  rlni_capture *capture = open_capture(self);
+  if (!capture) return NULL;
+  rlni_core.capture_follow_set_up(capture);
   Py_RETURN_NONE;
 }
 
@@ -260,9 +290,12 @@ static PyMethodDef methods[] = {{"refuse", RLNP_METHOD(refuse), METH_VARARGS | M
                                 {"use", use, METH_VARARGS, NULL},
                                 {"scalar", scalar, METH_VARARGS, NULL},
                                 {"new", new_memory, METH_VARARGS, NULL},
+                                {"guarded", guarded, METH_VARARGS, NULL},
+                                {"must_keep", must_keep, METH_VARARGS, NULL},
                                 {"classify", classify, METH_VARARGS, NULL},
                                 {"hold", hold, METH_VARARGS, NULL},
                                 {"use_own_stream", use_own_stream, METH_NOARGS, NULL},
+                                {"follow_set_up", follow_set_up, METH_NOARGS, NULL},
                                 {"ignore_warm_up", ignore_warm_up, METH_NOARGS, NULL},
                                 {"record_with", record_with, METH_O, NULL},
                                 {"join_order", join_order, METH_VARARGS, NULL},
@@ -275,6 +308,8 @@ static PyGetSetDef properties[] = {
     {"recording", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, recording)},
     {"running", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, running)},
     {"refused", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, refused)},
+    {"will_be_checked", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, will_be_checked)},
+    {"launches", get_launches, NULL, NULL, NULL},
     {"active", get_active, NULL, NULL, NULL},
     {0}};
 

@@ -31,8 +31,26 @@ static size_t leaf_of(const rlnp_call *call, const rlni_copied *item, size_t fro
   return from;
 }
 
+/* 1 if the function can reach the memory of this copied tensor other than through the argument. */
+static int is_guarded(rlnp_call *call, const rlni_copied *item) {
+  rlnp_guard_lookup *lookup = &call->lookup;
+  const rlni_span span = rlni_tensor_span(&item->given);
+  if (lookup->reads) return rlnp_reads_overlap(lookup->reads, &lookup->held, span);
+  PyObject *found = call_python("may_reach", "(ONkk)", call->callee->wrapped,
+                                rlnp_tuple_of(lookup->args, lookup->count), span.begin, span.end);
+  const int reaches = found ? found == Py_True : -1;
+  Py_XDECREF(found);
+  return reaches;
+}
+
 static rln_status admit(void *context, const rlni_copied *item, char *out_text, size_t capacity) {
   rlnp_call *call = context;
+  const int guarded = call->guards ? is_guarded(call, item) : 0;
+  if (RLNI_UNLIKELY(guarded)) {
+    call->is_uncopied = true;
+    snprintf(out_text, capacity, "shares its memory with a guarded tensor");
+    return guarded < 0 ? rlnp_fail() : RLN_OK;
+  }
   call->last_copied_leaf = leaf_of(call, item, call->last_copied_leaf);
   PyObject *given = call->arguments.leaves[call->last_copied_leaf].object;
   if (Py_IS_TYPE(given, rlnp_ndarray_type) || rlnp_tensor_object(given)) return RLN_OK;
@@ -82,7 +100,8 @@ int rlnp_copies_begin(rlnp_call *call) {
                                                    &hooks, call, &call->copied, &refusal);
   if (RLNI_UNLIKELY(status != RLN_OK)) return rlnp_raise(status) ? 0 : -1;
   call->copied_words = rlni_call_size(&arguments->call);
-  if (RLNI_LIKELY(!refusal.reason)) return 0;
+  /* The call can still be replayed on the caller's own tensors, whose addresses stay in the key. */
+  if (RLNI_LIKELY(!refusal.reason) || call->is_uncopied) return 0;
   Py_XSETREF(arguments->refusal, Py_BuildValue("iN", refusal.reason, rlnp_decode(refusal.text)));
   return arguments->refusal ? 0 : -1;
 }
@@ -236,8 +255,9 @@ static rln_status keep_direct_writes(const rlnp_call *call) {
 
 /* The copies back have been queued, so whatever waits for an argument has to wait for them too. */
 static rln_status after_copies(const rlnp_call *call, bool is_on_host) {
-  if (call->copied.stream && is_on_host)
-    RLNI_TRY(rlnp_hold_leaves(&call->arguments, call->copied.stream));
+  if (call->copied.stream && is_on_host) {
+    RLNI_TRY(rlnp_hold_leaves(&call->arguments, NULL, call->copied.stream));
+  }
   if (!call->framework || !call->arguments.framework_values) return RLN_OK;
   PyObject *done =
       PyObject_CallMethod(call->framework, "after_copies", "NO", rlnp_device_new(call->device),

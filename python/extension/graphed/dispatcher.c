@@ -53,11 +53,11 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *Py_UNUSED(args),
 
 static int dispatcher_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   dispatcher *self = (dispatcher *)object;
-  PyObject *cache, *function, *wrapped, *key, *given, *module = Py_None;
+  PyObject *cache, *function, *wrapped, *key, *given, *module = Py_None, *guards = NULL;
   int has_tvms_form;
   rln_device device = {0, 0};
-  if (!PyArg_ParseTuple(args, "O!OOOOp|O", &rlnp_cache_type, &cache, &function, &wrapped, &key,
-                        &given, &has_tvms_form, &module) ||
+  if (!PyArg_ParseTuple(args, "O!OOOOp|OO!", &rlnp_cache_type, &cache, &function, &wrapped, &key,
+                        &given, &has_tvms_form, &module, &rlnp_guards_type, &guards) ||
       (given != Py_None && rlnp_device_read(given, &device) < 0)) {
     return -1;
   }
@@ -69,6 +69,7 @@ static int dispatcher_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED
                                .wrapped = Py_NewRef(wrapped),
                                .key = key == Py_None ? NULL : Py_NewRef(key),
                                .module = module == Py_None ? NULL : Py_NewRef(module),
+                               .guards = (rlnp_guards *)Py_XNewRef(guards),
                                .cache = (rlnp_cache *)Py_NewRef(cache),
                                .device = device,
                                .has_tvms_form = has_tvms_form};
@@ -81,6 +82,7 @@ static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
   Py_VISIT(callee->wrapped);
   Py_VISIT(callee->key);
   Py_VISIT(callee->module);
+  Py_VISIT(callee->guards);
   return 0;
 }
 
@@ -90,6 +92,7 @@ static int dispatcher_clear(PyObject *self) {
   Py_CLEAR(callee->wrapped);
   Py_CLEAR(callee->key);
   Py_CLEAR(callee->module);
+  Py_CLEAR(callee->guards);
   return 0;
 }
 

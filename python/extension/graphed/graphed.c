@@ -1,14 +1,13 @@
 /* The types, and the functions that concern the thread's current call. */
 #include "graphed/graphed.h"
 
-#include "graphed/array_hooks.h"
 #include "graphed/cache.h"
 #include "graphed/call.h"
 #include "graphed/copies.h"
 #include "graphed/dispatcher.h"
-#include "graphed/host_hooks.h"
 #include "graphed/numpy_allocator.h"
 #include "graphed/torch_mode.h"
+#include "graphed/tracer.h"
 #include "runtime/device.h"
 #include "tensor/values.h"
 
@@ -21,19 +20,32 @@ static PyObject *current_leaves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
   return rlnp_current_call ? rlnp_call_leaves(rlnp_current_call) : PyList_New(0);
 }
 
-static PyObject *call_hooked(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *call_noting_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *function, *api, *handler = NULL;
-  rlnp_call *call = rlnp_observed_call();
   if (!PyArg_ParseTuple(args, "OO", &function, &api)) return NULL;
-  if (!call) return PyErr_Format(PyExc_RuntimeError, "no run is being watched");
   if (api != Py_None && !(handler = rlnp_numpy_allocator_begin(api))) return NULL;
-  rlnp_hooks_begin();
-  call->reports_host_code = true;
   PyObject *value = PyObject_CallNoArgs(function);
-  call->reports_host_code = false;
-  rlnp_hooks_end();
   if (handler) rlnp_numpy_allocator_end(handler);
   return value;
+}
+
+static const rlnp_guard_lookup *current_lookup(void) {
+  if (rlnp_current_call && rlnp_current_call->guards) return &rlnp_current_call->lookup;
+  PyErr_SetString(PyExc_RuntimeError, "no call with guards is under way");
+  return NULL;
+}
+
+static PyObject *guard_lookup(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  const rlnp_guard_lookup *lookup = current_lookup();
+  if (!lookup) return NULL;
+  return Py_BuildValue("kkN", lookup->group, lookup->id,
+                       rlnp_tuple_of(lookup->args, lookup->count));
+}
+
+static PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  const rlnp_guard_lookup *lookup = current_lookup();
+  const int holds = lookup ? rlnp_guards_hold(lookup) : -1;
+  return holds < 0 ? NULL : PyBool_FromLong(holds);
 }
 
 static rln_status run_break(void *function, rln_stream Py_UNUSED(stream)) {
@@ -54,7 +66,7 @@ static PyObject *add_break(PyObject *Py_UNUSED(module), PyObject *args) {
   if (rlnp_current_call) device = rlnp_current_call->device;
   if (rlni_thread.capture) device = rlni_core.capture_info(rlni_thread.capture).device;
   if (rlni_thread.capture && !rlnp_observed_call()) {
-    rlni_core.capture_refuse(rlni_thread.capture, RLN_REASON_GRAPH_BREAK, false,
+    rlni_core.capture_refuse(rlni_thread.capture, RLN_REASON_GRAPH_BREAK, 0,
                              "relaunch.eager needs a capture by relaunch.graphed or GraphCache");
   }
   return rlnp_none_or_raise(
@@ -79,21 +91,25 @@ static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *object) {
 static PyMethodDef functions[] = {
     {"_observer", observer, METH_NOARGS, "The observer of this thread's watched run, or None."},
     {"_current_leaves", current_leaves, METH_NOARGS, "The leaves of the innermost call's key."},
-    {"_call_hooked", call_hooked, METH_VARARGS, "Calls a function with the host hooks in place."},
+    {"_call_noting_arrays", call_noting_arrays, METH_VARARGS,
+     "Shows the run what NumPy allocates."},
+    {"_guard_lookup", guard_lookup, METH_NOARGS,
+     "The group, id and arguments of the innermost call."},
+    {"_guards_hold", guards_hold, METH_NOARGS, "Whether its guard set still matches."},
+    {"_read", RLNP_METHOD(rlnp_read), METH_FASTCALL, "Takes one step of a guard by itself."},
+    {"_on_start", RLNP_METHOD(rlnp_tracer_on_start), METH_FASTCALL, NULL},
+    {"_on_instruction", RLNP_METHOD(rlnp_tracer_on_instruction), METH_FASTCALL, NULL},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_O, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
-    {"_hook_arrays", rlnp_hook_arrays, METH_O, NULL},
-    {"_hook_calls", rlnp_hook_calls, METH_O, NULL},
-    {"_hook_method", rlnp_hook_method, METH_O, NULL},
     {0}};
 
 int rlnp_graphed_init(PyObject *module) {
-  PyTypeObject *const types[] = {&rlnp_cache_type, &rlnp_capture_type, &rlnp_replay_order_type,
-                                 &rlnp_dispatcher_type};
+  PyTypeObject *const types[] = {&rlnp_cache_type,      &rlnp_capture_type, &rlnp_replay_order_type,
+                                 &rlnp_dispatcher_type, &rlnp_guards_type,  &rlnp_tracer_type};
   for (size_t i = 0; i < RLNI_COUNT(types); i++) {
     if (PyModule_AddType(module, types[i]) < 0) return -1;
   }
-  return PyModule_AddFunctions(module, functions);
+  return rlnp_reads_init(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

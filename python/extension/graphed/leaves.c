@@ -10,8 +10,14 @@ PyObject *rlnp_given_leaves(const rlnp_arguments *arguments) {
 
 static void drop_when_reached(void *args) { rlnp_drop(*(PyObject **)args); }
 
-rln_status rlnp_hold_leaves(const rlnp_arguments *arguments, rln_stream stream) {
+rln_status rlnp_hold_leaves(const rlnp_arguments *arguments, const rlnp_held *guarded,
+                            rln_stream stream) {
+  const uint32_t count = guarded ? guarded->count : 0;
+  if (!arguments->leaf_count && !count) return RLN_OK;
   PyObject *leaves = rlnp_given_leaves(arguments);
+  for (uint32_t i = 0; leaves && i < count; i++) {
+    if (guarded->items[i] && PyList_Append(leaves, guarded->items[i]) < 0) Py_CLEAR(leaves);
+  }
   if (leaves && rln_launch_host(stream, drop_when_reached, (const void *)&leaves,
                                 sizeof(PyObject *)) == RLN_OK) {
     return RLN_OK;

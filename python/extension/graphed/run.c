@@ -32,6 +32,12 @@ void rlnp_close_capture(rlnp_call *call) {
   Py_CLEAR(call->observer);
 }
 
+void rlnp_put_back(const rlnp_call *call) {
+  PyObject *done = PyObject_CallMethod(call->observer, "put_back", NULL);
+  if (!done) PyErr_WriteUnraisable(call->callee->function);
+  Py_XDECREF(done);
+}
+
 static PyObject *new_observer(rlnp_call *call, rlni_capture *capture, PyObject *notes) {
   PyObject *leaves = rlnp_use_buffers(call) < 0 ? NULL : described_leaves(call);
   PyObject *arguments = leaves ? unpacked_arguments(call) : NULL, *observer = NULL;
@@ -67,6 +73,7 @@ static rln_status prepare(void *context, rlni_capture *capture) {
 
 /* The observer gives the function's value, and the plan by which a replay makes its own. */
 static rln_status run_observed(rlnp_call *call) {
+  call->observed_runs++;
   call->capture->lent = true;
   PyObject *pair = PyObject_CallNoArgs(call->observer);
   call->capture->lent = false;
@@ -100,6 +107,7 @@ rln_status rlnp_body(void *context, rln_stream Py_UNUSED(stream)) {
   rlnp_call *call = context;
   if (call->capture && rlnp_capture_is_active(call->capture)) return run_observed(call);
   if (call->capture) {
+    rlnp_put_back(call);
     rlnp_close_capture(call);
     rlnp_forget_error();
   }
@@ -136,8 +144,8 @@ static rln_status deliver(void *context, rln_object *result, uint32_t how, rln_s
     if (!call->callee->has_tvms_form) return RLN_OK;
     RLNI_TRY(fill_outputs(call));
   }
-  if (RLNI_UNLIKELY(stream && rlni_is_host(call->device) && call->arguments.leaf_count)) {
-    RLNI_TRY(rlnp_hold_leaves(&call->arguments, stream));
+  if (RLNI_UNLIKELY(stream && rlni_is_host(call->device))) {
+    RLNI_TRY(rlnp_hold_leaves(&call->arguments, call->guards ? &call->lookup.held : NULL, stream));
   }
   call->delivered = result ? rlnp_follow_plan(call, rlnp_owned(result)) : Py_NewRef(Py_None);
   return call->delivered ? RLN_OK : rlnp_fail();
@@ -162,4 +170,16 @@ static void annotate(void *context, rln_reason reason, char *out_note, size_t ca
   rlnp_leave(state);
 }
 
-const rlni_hooks rlnp_hooks = {true, prepare, deliver, annotate};
+static bool excuses(void *context, rln_reason reason) {
+  const rlnp_call *call = context;
+  if (!call->guards) return false;
+  return (call->is_uncopied && call->guards->is_mild) ||
+         rlnp_guards_excuse(call->guards, &call->lookup, reason);
+}
+
+static uint64_t latest_id(void *context) {
+  const rlnp_call *call = context;
+  return call->guards && !call->lookup.has_matched ? call->lookup.latest : 0;
+}
+
+const rlni_hooks rlnp_hooks = {true, prepare, deliver, annotate, excuses, latest_id};

@@ -15,4 +15,7 @@ PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan);
 /* Ends Python's access to the call's last watched or recorded run. */
 void rlnp_close_capture(rlnp_call *call);
 
+/* Has the observer undo the writes of its run, if that was only recorded. It raises nothing. */
+void rlnp_put_back(const rlnp_call *call);
+
 #endif

@@ -26,6 +26,9 @@ class NumPy(DLPack):
         # A subclass may hold more than its elements, so it could not be made again from them.
         return cls is numpy.ndarray
 
+    def owner(self, tensor: Any) -> object:
+        return tensor.base if isinstance(tensor.base, numpy.ndarray) else tensor
+
     def can_clone(self, tensor: Any) -> bool:
         return True
 

@@ -74,14 +74,31 @@ class Capture(Protocol):
         """False inside a graph break, on other threads, and once the run has ended."""
 
     @property
+    def will_be_checked(self) -> bool:
+        """Whether it is a recording, which check mode will compare with later ones."""
+
+    @property
+    def launches(self) -> int:
+        """How many have gone through the library so far."""
+
+    @property
     def refused(self) -> bool: ...
     def refuse(
-        self, reason: Reason, text: str, /, *, permanent: bool = False, place: str | None = None
+        self,
+        reason: Reason,
+        text: str,
+        /,
+        *,
+        permanent: bool = False,
+        mild: bool = False,
+        after_launch: bool = False,
+        place: str | None = None,
     ) -> None:
         """Makes the key run eagerly, for good if `permanent`. Only the first refusal is kept.
 
         The advice for `reason` is added to the text, and so is the line that the user's code has
-        reached, unless `place` names another.
+        reached, unless `place` names another. A `mild` refusal does not make a strict function
+        raise. With `after_launch`, the recording is still launched, for this one call.
         """
 
     def launch(self, name: str, /) -> None:
@@ -97,9 +114,18 @@ class Capture(Protocol):
         It is `blank` if it is uninitialized, and `counted` if its size is already accounted for.
         """
 
+    def guarded(self, begin: int, end: int, /) -> None:
+        """Reports memory from outside that each call finds through a guard, and keeps alive."""
+
+    def must_keep(self, begin: int, end: int, /) -> bool:
+        """Whether this is memory from outside that only the graph could keep alive."""
+
     def classify(self, begin: int, end: int, /) -> int: ...
     def hold(self, owner: object, size: int = 0, /) -> None:
         """Keeps `owner` alive as long as the graph, and adds `size` to the graph's bytes."""
+
+    def follow_set_up(self) -> None:
+        """If its launches differ from the warm-up's, this run then counts as the warm-up."""
 
     def ignore_warm_up(self) -> None:
         """Skips the comparison with the warm-up, which is known to have launched other work."""
@@ -121,6 +147,8 @@ class Options:
     max_bytes: int | None
     pool: Pool | None = None
     generators: tuple[Any, ...] = ()
+    guards: bool | None = False  # None, the default, guards as True does, but never raises.
+    has_key: bool = False  # Whether `key=` was given.
     # Whether the call that captures must also leave its values in the graph's own results.
     fills_outputs: bool = False
 
@@ -157,6 +185,7 @@ class Run:
     last_notes: Notes  # These are from the key's warm-up or its last capture, if it had one.
     notes: Notes  # These live as long as the graph.
     values: Sequence[Any]  # The arguments that belong to the adapter that entered the call.
+    changes_state: bool = False  # Whether the last run stored something that it also read.
     # An adapter may set this. Each replay then calls it with the leaves of the call's key.
     after_replay: Callable[[Sequence[Any]], None] | None = None
 
@@ -177,6 +206,8 @@ class Adapter(Protocol):
     shows_host_reads: bool = True
     # Attributes of its objects that a function may change, because the adapter keeps them right.
     bookkeeping: tuple[str, ...] = ()
+    # Properties of its tensors that can change while the address and the layout stay the same.
+    changing_attributes: tuple[str, ...] = ()
 
     def owns(self, cls: type) -> bool: ...
 
@@ -223,6 +254,18 @@ class Adapter(Protocol):
 
     def memory(self, value: Any) -> Memory | None:
         """Where a tensor is. It gives None for an object of the library that is no tensor."""
+
+    def fingerprint(self, tensor: Any) -> tuple[object, ...]:
+        """Numbers and strings that change with the address or layout, if DLPack cannot tell."""
+        return (repr(self.memory(tensor)),)
+
+    def attributes_that_matter(self) -> tuple[str, ...]:
+        """The properties of each guarded tensor that this run's launches may depend on."""
+        return ()
+
+    def owner(self, tensor: Any) -> object:
+        """The object whose death shows that the program has dropped a tensor's memory."""
+        return tensor
 
     def can_clone(self, tensor: Any) -> bool:
         return True

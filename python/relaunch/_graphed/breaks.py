@@ -122,7 +122,9 @@ class _BreakNotes:
 class Break:
     """What a replay calls between two segments. It keeps none of the call's arguments alive."""
 
-    def __init__(self, name: str, adapter: Adapter | None, run: Run) -> None:
+    def __init__(
+        self, name: str, adapter: Adapter | None, run: Run, recheck: Callable[[int], None] | None
+    ) -> None:
         self._name = name
         self._adapter = adapter
         self._device = run.capture.device
@@ -130,6 +132,7 @@ class Break:
         self._source: Source | None = None
         known = run.last_notes.of(_BreakNotes).outputs
         index = len(run.notes.of(_BreakNotes).outputs)
+        self._recheck, self._number = recheck, index + 1
         found = known[index] if index < len(known) else None
         self._outputs = found if found and found.name == name else None
 
@@ -146,6 +149,8 @@ class Break:
         assert self._source and self._outputs
         call = self._source(_core._current_leaves())
         self._outputs.store(self._run(call), call)
+        if self._recheck:
+            self._recheck(self._number)
 
     def record(self, run: Run, arguments: Arguments, call: Call) -> Any:
         capture = run.capture

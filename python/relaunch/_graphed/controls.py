@@ -10,6 +10,8 @@ from .._reasons import Reason
 from .observer import WrappedFunction
 from .parameters import Parameters
 
+_MAX_PATHS = 32
+
 
 class Stats(NamedTuple):
     calls: int  # This is the sum of replays, captures and eager.
@@ -107,6 +109,13 @@ class CacheControls:
 
 class Controls(CacheControls):
     _wrapped: WrappedFunction
+
+    def explain(self) -> str:
+        """Why calls were not replayed."""
+        sets, calls = self._wrapped.guard_sets, self.stats().calls
+        changes = sets.changes().most_common(_MAX_PATHS) if sets else []
+        lines = (f"  {path} changed in {count} of {calls} calls\n" for path, count in changes)
+        return super().explain() + "".join(lines)
 
     def clear(self) -> None:
         """Waits for replays under way, and destroys every graph. The seal stays."""

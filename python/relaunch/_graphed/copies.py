@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._adapters.lookup import adapter_of
+from .._adapters.lookup import adapter_of, memory_of
+from .guards.mentions import Mentions
+from .guards.values import ATOMS, Category, category_of
 from .trees import TooLargeError, Tree, flatten
 
 if TYPE_CHECKING:
@@ -15,6 +19,16 @@ if TYPE_CHECKING:
 
 # The arguments that the function gets, and for each that is a rebuilt container, its tree.
 Replaced = tuple[tuple[Any, ...], dict[int, Tree]]
+
+_MAX_SEARCHES = 64
+
+
+@dataclasses.dataclass
+class _MentionedTensors:
+    # The keys are the ids of the objects among a call's arguments.
+    by_objects: dict[tuple[int, ...], list[weakref.ref[Any]]] = dataclasses.field(
+        default_factory=dict
+    )
 
 
 def _tree_of(value: object) -> Tree:
@@ -33,6 +47,25 @@ def objection(wrapped: WrappedFunction, tensor: Any) -> str:
     if adapter.is_written(wrapped.shared, tensor):
         return "is copied, and the function also writes to its memory directly"
     return ""
+
+
+def may_reach(wrapped: WrappedFunction, arguments: Sequence[object], begin: int, end: int) -> bool:
+    """Whether the function might reach this memory other than through its tensor arguments.
+
+    It is asked until a run has shown what the function reads. By then a copy has been made, so
+    that would be too late for the first call.
+    """
+    objects = [each for each in arguments if category_of(type(each)) is Category.OBJECT]
+    objects = [each for each in objects if type(each) not in ATOMS]
+    known = wrapped.shared.of(_MentionedTensors).by_objects
+    key = tuple(map(id, objects))
+    if key not in known or any(reference() is None for reference in known[key]):
+        if len(known) == _MAX_SEARCHES:
+            known.clear()
+        found = Mentions(wrapped.function, objects).tensors
+        known[key] = [weakref.ref(each) for each in found if type(each).__weakrefoffset__]
+    spans = (memory_of(reference()) for reference in known[key])
+    return any(each and each.begin < end and begin < each.end for each in spans)
 
 
 def adopt(buffer: _core.Tensor, like: Any) -> Any:

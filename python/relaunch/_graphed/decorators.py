@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         outputs: Literal["copy", "reuse"]
         strict: bool
         check: int | None
+        guards: bool | None
         copy: Iterable[str]
         buckets: Mapping[str, Iterable[int]] | None
         pad: Mapping[str, Pad] | None
@@ -81,7 +82,9 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         self._wrapped = WrappedFunction(
             _name_of(function), function, _signed(function), names, cache, options
         )
-        super().__init__(cache, function, self._wrapped, key, device, False, _module_of(function))
+        guards = [self._wrapped.guard_sets.table] if self._wrapped.guard_sets else []
+        module = _module_of(function)
+        super().__init__(cache, function, self._wrapped, key, device, False, module, *guards)
 
     if TYPE_CHECKING:
 
@@ -122,6 +125,7 @@ def graphed(
     outputs: Literal["copy", "reuse"] = "copy",
     strict: bool = False,
     check: int | None = None,
+    guards: bool | None = None,
     copy: Iterable[str] = (),
     buckets: Mapping[str, Iterable[int]] | None = None,
     pad: Mapping[str, Pad] | None = None,
@@ -137,15 +141,19 @@ def graphed(
     outputs: "copy" gives the caller tensors of its own, and "reuse" the graph's buffers.
     strict: raise NotReplayedError rather than run eagerly, except to warm up.
     check: record every Nth hit again, and report how it differs.
+    guards: False skips checking the globals, closures, attributes and items that it reads. True
+        makes what only a guard objects to an error under `strict`, and not just a warning.
     copy, buckets, pad, trim: pass these arguments through buffers that the cache owns.
     pool, generators: PyTorch's memory pool, and its random generators other than the default.
 
-    Tensor arguments are not kept alive between calls. Other buffers that a graph uses are.
+    Tensor arguments and guarded tensors are not kept alive. Other buffers that a graph uses are.
     """
     if outputs not in ("copy", "reuse"):
         raise ValueError(f"outputs must be 'copy' or 'reuse', not {outputs!r}")
     if key is not None and not callable(key):
         raise TypeError(f"key must be a function of the arguments, not {type(key).__name__}")
+    if guards is not None and type(guards) is not bool:
+        raise TypeError(f"guards must be True, False or None, not {type(guards).__name__}")
     if pool is not None:
         from .._adapters.torch.pool import Pool
 
@@ -161,7 +169,7 @@ def graphed(
             raise TypeError(
                 f"generators takes torch.Generator objects, not {type(generator).__name__}"
             )
-    options = Options(outputs, max_bytes, pool, generators)
+    options = Options(outputs, max_bytes, pool, generators, guards, key is not None)
 
     def decorate(function: Callable[P, R]) -> Graphed[P, R]:
         if not callable(function):

@@ -6,7 +6,7 @@ import collections
 import enum
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 from .._adapters import lookup
@@ -27,7 +27,13 @@ class Rule(NamedTuple):
 
 def _with_attributes(plain: Parts) -> Parts:
     """Adds the attributes of a subclass's instance, since they are part of its value."""
-    return lambda value: (plain(value), getattr(value, "__dict__", None) or None)
+
+    def parts(value: Any) -> object:
+        attributes = getattr(value, "__dict__", None)
+        # A dict may be its own attributes, so that `settings.rate` is `settings["rate"]`.
+        return plain(value), None if attributes is value else attributes or None
+
+    return parts
 
 
 _BUILT_IN: dict[type, Parts] = {
@@ -83,6 +89,23 @@ def _parts_of(cls: type) -> Parts | None:
             return _with_attributes(plain) if cls.__dictoffset__ else plain
     frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
     return _fields if frozen else None
+
+
+class _Everything:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def keyed_attributes(cls: type) -> Container[object]:
+    """The attributes of an argument of this class that the key has already."""
+    parts = _parts_of(cls)
+    if parts is None or issubclass(cls, enum.Enum):
+        return ()
+    if parts is _fields:
+        return tuple(cls.__dataclass_fields__)  # type: ignore[attr-defined]
+    if cls in (types.MethodType, GraphedMethod):
+        return "__func__", "__self__"
+    return () if parts in _NAMED.values() else _Everything()
 
 
 def _can_rebuild(cls: type) -> bool:

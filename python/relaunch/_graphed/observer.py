@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 import os
 import sys
 import types
@@ -17,13 +16,13 @@ from typing import Any
 from .. import _core, _reasons
 from .._adapters import lookup
 from .._adapters.lookup import adapter_of, memory_of
-from .._adapters.protocol import OUTSIDE, TEMPORARY, Adapter, Capture, Notes, Options, Run
+from .._adapters.protocol import Adapter, Capture, Notes, Options, Run
 from .._reasons import Reason
 from . import host_code
 from .breaks import Break, Call
+from .guards.sets import GuardSets
 from .results import Arguments, RefusedError, plan_result
-from .state import Snapshot
-from .trees import TooLargeError, flatten
+from .state import State
 
 
 class GraphWarning(UserWarning):
@@ -36,8 +35,6 @@ class GraphWarning(UserWarning):
 
 @dataclasses.dataclass
 class _ObserverNotes:
-    # The attributes and items that the run changed.
-    changed: set[tuple[int, object]] = dataclasses.field(default_factory=set)
     # A warm-up's new results, if `fill_outputs` will need their values.
     temporaries: list[Any] = dataclasses.field(default_factory=list)
 
@@ -58,6 +55,11 @@ class WrappedFunction:
         self._source = source  # It is the function, or the `forward` that a module would call.
         self.shared = Notes()
         self._cache = cache
+        self.guard_sets = (
+            None
+            if options.guards is False
+            else GuardSets(cache, not options.guards, options.has_key)
+        )
         self._weak_references: dict[int, weakref.ref[Any]] = {}
 
     def __call__(self, *details: Any) -> Observer:
@@ -103,7 +105,13 @@ class WrappedFunction:
         """
         if observer and not place:
             place = _reasons.users_line(observer.caller) or _reasons.first_line(self._source)
-        return _reasons.note(Reason(reason), place or _reasons.users_line())
+        text = _reasons.note(Reason(reason), place or _reasons.users_line())
+        # The cache knows only that it saw a new key, and that may have been for a guard.
+        is_for_a_new_key = reason in (Reason.SEALED, Reason.CACHE_FULL, Reason.ARGUMENTS_CHANGE)
+        changes = self.guard_sets.changes() if self.guard_sets and is_for_a_new_key else None
+        if changes:
+            text = f". The function also reads {changes.most_common(1)[0][0]}, which changed{text}"
+        return text
 
     def warn(self, reason: int, text: str) -> None:
         frame: types.FrameType | None = sys._getframe()
@@ -138,7 +146,7 @@ class Observer:
         )
         self._arguments = Arguments([leaf for leaf, _, _ in leaves])
         count, keywords = len(given[0]), list(given[1])
-        self._names = {
+        names = {
             id(leaf): wrapped.name_at(at, count, keywords) for leaf, at, _ in leaves if at >= 0
         }
         self._temporaries: list[Any] = []
@@ -147,75 +155,31 @@ class Observer:
                 capture.hold(leaf)
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
-                host_code.hook_argument(leaf)
+        self._state = State(self._run, wrapped.guard_sets, names, wrapped.warn)
         self._adapters = lookup.loaded()
         for each in self._adapters:
             each.prepare(self._run)
-        self._snapshot = Snapshot(self._roots())
-        if capture.recording and capture.captured_by_driver:
-            self._hold_reachable_tensors()
 
-    def _hold_reachable_tensors(self) -> None:
-        """A launcher such as Triton's takes a tensor's address without telling us."""
-        capture, held = self._run.capture, []
-        for tensor in self._snapshot.tensors:
-            memory = memory_of(tensor)
-            if memory and not memory.on_host and capture.classify(*memory[:2]) == OUTSIDE:
-                with contextlib.suppress(TypeError, ValueError, BufferError, RuntimeError):
-                    held.append(_core.from_dlpack(tensor))
-        capture.hold(held)
-
-    def _roots(self) -> list[tuple[str, object]]:
-        function, args, kwargs = self._call
-        roots = [(self._wrapped.name_at(at, len(args), ()), value) for at, value in enumerate(args)]
-        owner = function.__self__ if inspect.ismethod(function) else function
-        return [*roots, *kwargs.items(), ("self", owner)]
-
-    def _call_function(self) -> Any:
+    def _call_function(self, device: _core.Device) -> Any:
         function, args, kwargs = self._call
         if self._adapter:
-            return self._adapter.call(self._run.capture.device, function, args, kwargs)
+            return self._adapter.call(device, function, args, kwargs)
         return function(*args, **kwargs)
 
-    def _check_state(self, *, in_break: bool = False) -> None:
-        capture = self._run.capture
-        # A warm-up may set up what later runs use, and a break runs on every call.
-        change = self._snapshot.look_again(
-            counters=not in_break, anything=capture.recording and not in_break
-        )
-        if change:
-            capture.refuse(Reason.STATE_CHANGED, change)
-
-    def _take_back_stored_tensors(self) -> None:
-        """Undoes the stores of tensors by a recording that will never run to fill them.
-
-        Other changes stay, because another thread may have made them.
-        """
-        classify = self._run.capture.classify
-        changed_before = self._run.last_notes.of(_ObserverNotes).changed
-        for change in reversed(self._snapshot.changes):
-            with contextlib.suppress(TooLargeError, LookupError, AttributeError):
-                stored = filter(None, map(memory_of, flatten(change.new, lambda _: False).leaves))
-                if any(
-                    change.place in changed_before or classify(each.begin, each.end) >= TEMPORARY
-                    for each in stored
-                ):
-                    change.undo()
+    def _follow_function(self) -> Any:
+        function, args, kwargs = self._call
+        named = [(self._wrapped.name_at(at, len(args), ()), each) for at, each in enumerate(args)]
+        call = functools.partial(self._call_function, self._run.capture.device)
+        return self._state.follow(call, function, [*named, *kwargs.items()])
 
     def __call__(self) -> tuple[Any, object]:
         """Runs the function. Gives its value, and the plan by which a replay makes that value."""
         capture, notes = self._run.capture, self._run.notes.of(_ObserverNotes)
-        numpy_api = host_code.hook_loaded_libraries()
-        try:
-            with contextlib.ExitStack() as watches:
-                for each in self._adapters:
-                    watches.enter_context(each.watch(self._run))
-                value = _core._call_hooked(self._call_function, numpy_api)
-        finally:
-            self._check_state()
-            notes.changed = {change.place for change in self._snapshot.changes}
-            if not capture.running:
-                self._take_back_stored_tensors()
+        with contextlib.ExitStack() as watches:
+            for each in self._adapters:
+                watches.enter_context(each.watch(self._run))
+            value = _core._call_noting_arrays(self._follow_function, host_code.numpy_api())
+        self._state.judge(value)
         if capture.refused:
             return value, None
         try:
@@ -234,11 +198,13 @@ class Observer:
         for output, value in zip(self._temporaries, computed, strict=False):
             adapter_of(output).copy(output, value)
 
-    def touched(self, what: str | None, target: Any, args: object, kwargs: Any) -> None:
-        host_code.judge(self._run.capture, self._names, what, target, args, kwargs)
+    def put_back(self) -> None:
+        self._state.put_back()
 
     def run_break(self, name: str, call: Call) -> Any:
-        self._check_state()
-        result = Break(name, self._adapter, self._run).record(self._run, self._arguments, call)
-        self._check_state(in_break=True)
-        return result
+        def record() -> Any:
+            added = Break(name, self._adapter, self._run, self._state.recheck)
+            return added.record(self._run, self._arguments, call)
+
+        arguments = [*call.args, *call.kwargs.values()]
+        return self._state.run_break(name, call.function, arguments, record)

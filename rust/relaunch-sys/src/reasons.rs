@@ -55,3 +55,5 @@ pub const RLN_REASON_CAPTURE_FAILED: rln_reason = 24;
 pub const RLN_REASON_OUT_OF_MEMORY: rln_reason = 25;
 /// Check mode found that the body now launches other work.
 pub const RLN_REASON_STALE_GRAPH: rln_reason = 26;
+/// In Python: the function reads what no guard can check.
+pub const RLN_REASON_HIDDEN_STATE: rln_reason = 27;

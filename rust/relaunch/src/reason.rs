@@ -88,6 +88,8 @@ reasons! {
     OutOfMemory = RLN_REASON_OUT_OF_MEMORY,
     /// Check mode found that the body now launches other work.
     StaleGraph = RLN_REASON_STALE_GRAPH,
+    /// In Python: the function reads what no guard can check.
+    HiddenState = RLN_REASON_HIDDEN_STATE,
 }
 
 /// One reason for which a cache has not replayed calls.

@@ -195,6 +195,12 @@ class OpenCL(Adapter):
         # A buffer has no address, so its handle stands for all of its bytes.
         return Memory(buffer.int_ptr, buffer.int_ptr + 1, False, layout)
 
+    def fingerprint(self, tensor: Any) -> tuple[object, ...]:
+        if not isinstance(tensor, Array):
+            return tensor.int_ptr, tensor.size
+        handles = [0 if each is None else each.int_ptr for each in (tensor.base_data, tensor.queue)]
+        return *handles, tensor.offset, tensor.shape, tensor.strides, tensor.dtype.str
+
     def clone(self, tensor: Any) -> Any:
         start, size = _extent(tensor)
         allocate = getattr(tensor, "allocator", None) or functools.partial(

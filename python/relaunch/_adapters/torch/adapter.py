@@ -81,7 +81,8 @@ def _generators(run: Run) -> list[Any]:
 def _pool(run: Run) -> DevicePool:
     """A graph shares its pool only if nothing in it is read after the call has returned."""
     options = run.options
-    if options.outputs == "reuse" or run.last_notes.of(_RunNotes).leaves_tensors:
+    leaves_tensors = run.changes_state or run.last_notes.of(_RunNotes).leaves_tensors
+    if options.outputs == "reuse" or leaves_tensors:
         return DevicePool(None)
     if options.pool is None and options.max_bytes:
         return DevicePool(None)  # Evicting a graph from a shared pool would free nothing.
@@ -111,6 +112,7 @@ def _hand_over(storages: list[Any], stream: Any) -> None:
 
 class Torch(Adapter):
     launches_work = True
+    changing_attributes = ("_grad", "grad", "is_leaf", "requires_grad")
     has_strided_copy = True
 
     def owns(self, cls: type) -> bool:
@@ -228,6 +230,23 @@ class Torch(Adapter):
             return None
         begin, end = span(value)
         return Memory(begin, end, value.is_cpu, (value.device, value.shape, value.dtype))
+
+    def fingerprint(self, tensor: Any) -> tuple[object, ...]:
+        where = tensor.data_ptr(), tensor.get_device()
+        return (
+            *where,
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.is_conj(),
+            tensor.is_neg(),
+        )
+
+    def attributes_that_matter(self) -> tuple[str, ...]:
+        return ("requires_grad",) if _grad_is_enabled() else ()
+
+    def owner(self, tensor: Any) -> object:
+        return tensor.untyped_storage() if is_plain(tensor) else tensor
 
     def clone(self, tensor: Any) -> Any:
         if tensor.is_cpu:

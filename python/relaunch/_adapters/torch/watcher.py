@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._reasons import Reason, Refusal, users_line
 from ..protocol import OUTSIDE, Capture
+from . import built_in
 from .profile_hook import called_from, reporting_calls
 
 
@@ -142,7 +143,7 @@ class Watcher:
 
     def _keep(self, tensor: Any) -> None:
         begin, end = span(tensor)
-        if begin != end and self._capture.classify(begin, end) == OUTSIDE:
+        if begin != end and self._capture.must_keep(begin, end):
             self._capture.hold(tensor.untyped_storage())
 
     def _on_call(self, name: str, receiver: Any) -> None:
@@ -357,6 +358,8 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if getattr(operator, "namespace", None) in ("aten", "prims"):
+            return built_in.run(self.watcher.dispatch, operator, args, kwargs or {})
         return self.watcher.dispatch(operator, args, kwargs or {})
 
 
