@@ -79,6 +79,35 @@ static bool is_followed_function(const tracer *self, PyObject *callable) {
   return table && PyTuple_CheckExact(table);
 }
 
+static bool is_scalar(PyObject *object) {
+  return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyUnicode_CheckExact(object) ||
+         PyBool_Check(object) || object == Py_None;
+}
+
+/* Whether the listener could learn anything from this call that it does not know yet. */
+static bool is_new_call(const tracer *self, PyObject *probe, PyObject *const *operands,
+                        Py_ssize_t count) {
+  PyObject *callee = operands[0];
+  bool has_container = false, has_only_scalars = true;
+  for (Py_ssize_t i = 1; i < count; i++) {
+    has_container |= is_container(operands[i]);
+    has_only_scalars &= is_scalar(operands[i]);
+  }
+  /* A kernel shows the capture its tensors by itself. */
+  if (rlnp_object_held(callee)) return has_container;
+  PyObject *owner = PyCFunction_CheckExact(callee) ? PyCFunction_GET_SELF(callee) : NULL;
+  const bool is_function = owner && PyModule_CheckExact(owner);
+  if (is_function && count == 2 && PyModule_GetDict(owner) == PyEval_GetBuiltins() &&
+      !strcmp(((PyCFunctionObject *)callee)->m_ml->ml_name, "len")) {
+    return is_known(self, operands[1]) && is_first_time(self, probe, operands[1]);
+  }
+  const bool is_static_type =
+      PyType_Check(callee) && !PyType_HasFeature((PyTypeObject *)callee, Py_TPFLAGS_HEAPTYPE);
+  if (has_only_scalars && (is_function || is_static_type))
+    return is_first_time(self, probe, callee);
+  return !is_followed_function(self, callee);
+}
+
 static bool passes(const tracer *self, PyObject *probe, PyFrameObject *frame,
                    PyObject *const *operands, Py_ssize_t count) {
   const filter when = (filter)PyLong_AsLong(PyTuple_GET_ITEM(probe, PROBE_FILTER));
@@ -104,12 +133,7 @@ static bool passes(const tracer *self, PyObject *probe, PyFrameObject *frame,
       }
       return false;
     case IF_NOT_FOLLOWED:
-      if (!rlnp_object_held(first)) return !is_followed_function(self, first);
-      /* It is a kernel, which shows the capture its tensors by itself. */
-      for (Py_ssize_t i = 1; i < count; i++) {
-        if (is_container(operands[i])) return true;
-      }
-      return false;
+      return is_new_call(self, probe, operands, count);
     case IF_AWAITED:
       return self->awaiting;
     default:

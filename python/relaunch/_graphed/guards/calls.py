@@ -36,6 +36,7 @@ _CLOCKS = names(
     "process_time process_time_ns thread_time thread_time_ns time time_ns today utcnow"
 )
 _INPUTS = names("getrandom input listdir open pread read recv recv_into scandir stat urandom")
+_OUTSIDE = _CLOCKS | _INPUTS
 _COMPILED = "_torchdynamo_orig_callable"
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND = (types.BuiltinFunctionType, types.MethodWrapperType)
@@ -133,7 +134,7 @@ class Calls:
             return
         if call.package in ("logging", "warnings", "_warnings"):
             return
-        if call.is_standard and call.name in _CLOCKS | _INPUTS and call.module != "builtins":
+        if call.is_standard and call.name in _OUTSIDE and call.module != "builtins":
             self._note_input(call)
         if type(call.callee) is _CACHED_FUNCTION:
             self._context.after_call(frame, functools.partial(self._keep_cached, call.name))
