@@ -33,6 +33,7 @@ _VIEWS_AND_COPIES = names(
     may_share_memory moveaxis ndarray ndim ones_like ravel real release reshape result_type setflags
     shape shares_memory size sliding_window_view split squeeze swapaxes to_device transpose unstack
     view vsplit zeros_like __array__ __array_finalize__ __dlpack__ __dlpack_device__ __len__ __new__
+    _set_dtype _set_shape
     """
 )
 # The standard library's functions look at no array that they find in a list, except for these.
@@ -197,7 +198,7 @@ class HostCode:
         if call.name in _VIEWS_AND_COPIES:
             return
         is_saved = type(call.callee) is type(len) and id(call.callee) in self._tree.known
-        is_new = is_saved or is_a(call.callee, type)
+        is_new = is_saved or is_a(call.callee, type) or call.name.startswith("_")
         self._judge(call.name, filter(self._is_array, self._nested(given)), is_new)
 
     def _standard_call(self, call: NativeCall, given: Iterable[Any]) -> None:
