@@ -6,8 +6,7 @@ enum { FIRST_BUCKETS = 8 };
 
 /* Arguments whose hashes collide only share their guard sets, so a weak hash will do. */
 RLNI_INLINE uint64_t add_words(uint64_t hash, const uint64_t *word, const uint64_t *end) {
-  for (; word < end; word++)
-    hash = ((hash << 29 | hash >> 35) + *word) * UINT64_C(0x9e3779b97f4a7c15);
+  for (; word < end; word++) hash = (hash << 23 | hash >> 41) + *word;
   return hash;
 }
 
@@ -20,7 +19,7 @@ RLNI_INLINE uint64_t group_of(const rlnp_arguments *arguments, bool ignores_tens
     hash = add_words(hash, from, header + 1);
     from = header + rlni_tensor_words(*header, ignores_tensors ? rlni_header_ndim(*header) : 0);
   }
-  return add_words(hash, from, arguments->call.next);
+  return add_words(hash, from, arguments->call.next) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 RLNI_INLINE rlnp_reads **bucket_of(const rlnp_guards *self, uint64_t group) {

@@ -163,7 +163,8 @@ RLNI_INLINE rlnp_words words_for(step_mode mode, PyObject *value) {
 }
 
 /* A step that runs no Python code. It gives the value, which is borrowed and may be NULL. */
-RLNI_INLINE PyObject *read_plainly(const rlnp_step *step, PyObject *holder, rlnp_words *out_words) {
+RLNI_INLINE PyObject *read_plainly(const rlnp_step *step, PyObject *holder, PyObject *const *values,
+                                   rlnp_words *out_words) {
   PyObject *value = NULL;
   *out_words = (rlnp_words){0, 0};
   if (!holder) return NULL;
@@ -200,6 +201,9 @@ RLNI_INLINE PyObject *read_plainly(const rlnp_step *step, PyObject *holder, rlnp
       *out_words = (rlnp_words){1, (uint64_t)(step->kind == TRUTH && length > 0 ? 1 : length)};
       return NULL;
     }
+    case ALIAS:
+      out_words->first = values && holder == values[step->number];
+      return NULL;
     case FUNCTION_PART:
       if (PyFunction_Check(holder)) value = function_part(holder, step->number);
       break;
@@ -233,42 +237,46 @@ static PyObject *read_by_calling(const rlnp_step *step, PyObject *holder, rlnp_w
   return value;
 }
 
-RLNI_INLINE void store(rlnp_reads *self, uint32_t index, rlnp_words words) {
-  rlnp_words *stored = &self->words[index];
-  if (RLNI_LIKELY(stored->first == words.first && stored->second == words.second)) return;
-  self->digest ^= rlnp_mix_words(index, *stored) ^ rlnp_mix_words(index, words);
+RLNI_NOINLINE static void replace_words(rlnp_reads *self, size_t index, rlnp_words words) {
+  self->digest ^= rlnp_mix_words(index, self->words[index]) ^ rlnp_mix_words(index, words);
   self->matches_last_set = false;
-  *stored = words;
+  self->words[index] = words;
+}
+
+RLNI_INLINE void store(rlnp_reads *self, size_t index, rlnp_words words) {
+  const rlnp_words *stored = &self->words[index];
+  if (RLNI_LIKELY(stored->first == words.first && stored->second == words.second)) return;
+  replace_words(self, index, words);
 }
 
 RLNI_INLINE void run_plain_steps(rlnp_reads *self, PyObject *const *args, Py_ssize_t count) {
   PyObject **values = self->values;
-  for (uint32_t i = 0; i < self->plain_count; i++) {
-    rlnp_step *step = &self->steps[i];
+  const size_t end = self->plain_count;
+  rlnp_step *step = self->steps + self->constant_count;
+  for (size_t i = self->constant_count; i < end; i++, step++) {
     PyObject *holder = values[step->holder];
     /* A large model's objects are not in the processor's cache, and seldom change between calls. */
     __builtin_prefetch(values[step->later_holder]);
+    rlnp_words words;
     if (step->kind == SKIP_IF_UNCHANGED) {
       const uint64_t version = version_of(holder);
       if (RLNI_LIKELY(version && version == step->version)) {
-        i += (uint32_t)step->number;
+        i += (size_t)step->number;
+        step += step->number;
       } else {
         step->version = version;
       }
     } else if (step->kind == ARGUMENT) {
       values[i] = step->number < count ? args[step->number] : NULL;
-    } else if (step->kind == ALIAS) {
-      store(self, i, (rlnp_words){holder == values[step->number], 0});
-    } else if (step->kind != CONSTANT) {
-      rlnp_words words;
-      values[i] = read_plainly(step, holder, &words);
+    } else {
+      values[i] = read_plainly(step, holder, values, &words);
       store(self, i, words);
     }
   }
 }
 
 /* 1 when it is done, and 0 if another evaluation, on any thread, began while a step ran code. */
-static int run_calling_steps(rlnp_reads *self, rlnp_held *held) {
+RLNI_NOINLINE static int run_calling_steps(rlnp_reads *self, rlnp_held *held) {
   const uint32_t count = self->count - self->plain_count;
   const rlnp_step *steps = self->steps + self->plain_count;
   const uint64_t evaluation = self->evaluations;
@@ -413,7 +421,7 @@ PyObject *rlnp_read(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize
   if (parse_step(PyLong_AsLong(args[0]), PyLong_AsLong(args[1]), args[3], &step) < 0) return NULL;
   rlnp_words words;
   PyObject *value = step.kind >= LAYOUT ? read_by_calling(&step, args[2], &words)
-                                        : Py_XNewRef(read_plainly(&step, args[2], &words));
+                                        : Py_XNewRef(read_plainly(&step, args[2], NULL, &words));
   PyObject *result = PyErr_Occurred() ? NULL
                                       : Py_BuildValue("OKK", value ? value : missing,
                                                       (unsigned long long)words.first,
@@ -433,7 +441,8 @@ static int add_step(rlnp_reads *self, PyObject *described) {
     return -1;
   }
   const bool follows_holder = kind <= CONSTANT ? !holder : holder < self->plain_count;
-  const bool in_order = kind >= LAYOUT || self->plain_count == index;
+  const bool in_order = kind == CONSTANT ? self->constant_count == index
+                                         : kind >= LAYOUT || self->plain_count == index;
   if (!follows_holder || !in_order || (kind == ALIAS && (size_t)step->number >= index) ||
       ((kind == ARGUMENT || kind == SKIP_IF_UNCHANGED) && step->number < 0)) {
     PyErr_Format(PyExc_ValueError, "step %u is out of order", index);
@@ -442,6 +451,7 @@ static int add_step(rlnp_reads *self, PyObject *described) {
   step->holder = holder;
   if (kind == CONSTANT) self->values[index] = key;
   self->digest ^= rlnp_mix_words(index, self->words[index]);
+  self->constant_count += kind == CONSTANT;
   self->plain_count += kind < LAYOUT;
   self->count++;
   return 0;

@@ -18,6 +18,7 @@ typedef struct rlnp_reads {
   rlnp_words *words; /* These are from the last evaluation. */
   uint32_t *changes; /* For each step, how often it was the first to differ in a miss. */
   uint32_t count;
+  uint32_t constant_count; /* These steps come first. */
   uint32_t plain_count; /* The steps after these may run Python code, and are no step's holder. */
   uint64_t digest;      /* A hash of `words`. */
   uint64_t evaluations;

@@ -154,10 +154,14 @@ def flatten(reads: Sequence[Read]) -> tuple[tuple[Step, ...], dict[Read, int]]:
         key = places[read.key] if read.kind is Kind.ALIAS else read.key
         steps.append(Step(read.kind, read.mode, places[read.holder] if read.holder else 0, key))
 
+    # Constants come first, since a hit has nothing to do for them.
+    for read in reads:
+        if read.kind is Kind.CONSTANT and read in needed:
+            add(read)
     for read in reads:
         if read not in needed:
             continue
-        if not read.holder:
+        if read.kind is Kind.ARGUMENT:
             add(read)
         # The reads of one holder lie together, so that one look at a dict's version skips them all.
         children = [c for c in read.children.values() if c.kind < Kind.ALIAS and c in needed]
