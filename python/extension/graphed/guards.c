@@ -19,7 +19,7 @@ RLNI_INLINE uint64_t group_of(const rlnp_arguments *arguments, bool ignores_tens
     hash = add_words(hash, from, header + 1);
     from = header + rlni_tensor_words(*header, ignores_tensors ? rlni_header_ndim(*header) : 0);
   }
-  return add_words(hash, from, arguments->call.next) * UINT64_C(0x9e3779b97f4a7c15);
+  return rlnp_mix(0, add_words(hash, from, arguments->call.next));
 }
 
 RLNI_INLINE rlnp_reads **bucket_of(const rlnp_guards *self, uint64_t group) {
