@@ -87,6 +87,10 @@ static void capture_refuse(rlni_capture *capture, rln_reason reason, unsigned fl
   if (is_first && (flags & RLNI_REFUSE_AFTER_LAUNCH)) capture->verdict.state = RLNI_ACCEPTED;
 }
 
+static void capture_forbid_writes(rlni_capture *capture, rlni_span span) {
+  rlni_watch_forbid_writes(&capture->watch, span);
+}
+
 static void capture_ignore_warm_up(rlni_capture *capture) { capture->warm_up = NULL; }
 
 static void capture_follow_set_up(rlni_capture *capture) { capture->follows_set_up = true; }
@@ -179,6 +183,7 @@ const rlni_core_table rlni_core = {
     .capture_note_new = capture_note_new,
     .capture_note_guarded = capture_note_guarded,
     .capture_must_keep = capture_must_keep,
+    .capture_forbid_writes = capture_forbid_writes,
     .capture_classify = capture_classify,
     .order_create = order_create,
     .order_set_bytes = order_set_bytes,

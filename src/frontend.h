@@ -95,6 +95,7 @@ typedef struct {
   void (*capture_note_new)(rlni_capture *capture, rlni_span span, unsigned flags);
   void (*capture_note_guarded)(rlni_capture *capture, rlni_span span);
   bool (*capture_must_keep)(const rlni_capture *capture, rlni_span span);
+  void (*capture_forbid_writes)(rlni_capture *capture, rlni_span span);
   rlni_memory_kind (*capture_classify)(const rlni_capture *capture, rlni_span span);
 
   /* The order of the graphs that share a memory pool, and the size of that pool. */

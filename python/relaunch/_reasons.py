@@ -85,7 +85,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 
 
-def _is_users(namespace: dict[str, object]) -> bool:
+def is_users(namespace: dict[str, object]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
@@ -93,7 +93,7 @@ def users_line(outermost: types.FrameType | None = None) -> str | None:
     """The file and line that the user's code has reached, within `outermost` if that is given."""
     frame: types.FrameType | None = sys._getframe()
     while frame and frame is not outermost:
-        if _is_users(frame.f_globals):
+        if is_users(frame.f_globals):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return None
@@ -102,7 +102,7 @@ def users_line(outermost: types.FrameType | None = None) -> str | None:
 def first_line(function: object) -> str | None:
     """The file and line at which the user's function begins."""
     code = getattr(function, "__code__", None)
-    if not isinstance(code, types.CodeType) or not _is_users(getattr(function, "__globals__", {})):
+    if not isinstance(code, types.CodeType) or not is_users(getattr(function, "__globals__", {})):
         return None
     return f"{code.co_filename}:{code.co_firstlineno}"
 

@@ -209,16 +209,9 @@ rln_status rln_cache_clear(rln_cache *cache) {
   return RLN_OK;
 }
 
-/* Forgets the typed keys that have `object` among their arguments, or if that is NULL, this id. */
-static void forget(rln_cache *cache, const void *object, uint64_t id) {
+static void forget(rln_cache *cache, uint64_t word, bool is_id) {
   rlni_lock(RLNI_LOCK_CACHES);
-  for (size_t i = 0; i < cache->entries.count; i++) {
-    rlni_entry *entry = cache->entries.items[i];
-    if (!(entry->domain & RLNI_CALL_TYPED) || (RLNI_LOAD(entry->lock) & RLNI_ENTRY_REMOVED) ||
-        !(object ? rlni_call_has_identity(entry->words.items, entry->words.count, object)
-                 : entry->id == id)) {
-      continue;
-    }
+  for (rlni_entry *entry; (entry = rlni_mentions_find(&cache->mentions, word, is_id));) {
     cache->evictions += entry->state == RLNI_KEY_CAPTURED;
     rlni_entry_remove(cache, entry);
   }
@@ -226,6 +219,8 @@ static void forget(rln_cache *cache, const void *object, uint64_t id) {
   rlni_destroy_retired(NULL);
 }
 
-void rlni_cache_forget(rln_cache *cache, const void *object) { forget(cache, object, 0); }
+void rlni_cache_forget(rln_cache *cache, const void *object) {
+  forget(cache, (uintptr_t)object, false);
+}
 
-void rlni_cache_forget_id(rln_cache *cache, uint64_t id) { forget(cache, NULL, id); }
+void rlni_cache_forget_id(rln_cache *cache, uint64_t id) { forget(cache, id, true); }

@@ -33,6 +33,7 @@ struct rln_cache {
   RLNI_VECTOR(rlni_entry *) entries, graphs;
   rlni_entry *oldest_seen, *newest_seen; /* the keys without a graph */
   rlni_entry *spare, *last_added;
+  rlni_mentions mentions;
   size_t seen_count, seen_words;
   size_t removed_while_busy;
   size_t pooled_graphs;

@@ -3,7 +3,7 @@
 #include "cache/cache.h"
 #include "graph/retire.h"
 
-enum { MAX_SEEN_WORDS = 1 << 21, KEPT_WORDS = 256 };
+enum { MAX_SEEN_WORDS = 1 << 21, KEPT_WORDS = 256, KEPT_MENTIONS = 16 };
 
 static rlni_entry *_Atomic *head_of(rlni_chains *chains, uint64_t hash) {
   return &chains->heads[hash & chains->mask];
@@ -77,6 +77,7 @@ static void recycle(rln_cache *cache, rlni_entry *entry) {
   entry->graph = NULL;
   entry->words.count = entry->domain = 0;
   if (entry->words.capacity > KEPT_WORDS) RLNI_FREE(entry->words);
+  if (entry->mentions.capacity > KEPT_MENTIONS) RLNI_FREE(entry->mentions);
   if (cache->last_added == entry) cache->last_added = NULL;
   entry->newer = cache->spare;
   cache->spare = entry;
@@ -116,9 +117,11 @@ static bool add_spare(rln_cache *cache) {
 void rlni_entries_free(rln_cache *cache) {
   for (size_t i = cache->entries.count; i-- > 0;) {
     free(cache->entries.items[i]->words.items);
+    free(cache->entries.items[i]->mentions.items);
     if (block_size_at(i)) free(cache->entries.items[i]);
   }
   free((void *)cache->entries.items);
+  free((void *)cache->mentions.chains);
 }
 
 rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash) {
@@ -129,7 +132,6 @@ rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash)
   if (!cache->spare && !add_spare(cache)) return NULL;
   rlni_entry *entry = cache->spare;
   if (!RLNI_RESERVE(entry->words, key->word_count)) return NULL;
-  cache->spare = entry->newer;
   if (key->word_count) memcpy(entry->words.items, key->words, key->word_count * sizeof(uint64_t));
   entry->words.count = key->word_count;
   for (size_t i = 0; i < key->word_count && i < RLNI_SHORT_KEY; i++) {
@@ -137,6 +139,8 @@ rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash)
   }
   entry->domain = rlni_key_domain(key);
   entry->id = key->id;
+  if ((key->flags & RLNI_CALL_TYPED) && !rlni_mentions_add(&cache->mentions, entry)) return NULL;
+  cache->spare = entry->newer;
   entry->state = RLNI_KEY_NEW;
   entry->sightings = entry->pause = entry->refusals = 0;
   entry->refused_for_good = false;
@@ -174,6 +178,7 @@ void rlni_entry_set(rln_cache *cache, rlni_entry *entry, rlni_key_state state, r
 void rlni_entry_remove(rln_cache *cache, rlni_entry *entry) {
   if (RLNI_LOAD(entry->lock) & RLNI_ENTRY_REMOVED) return;
   unlink_chain(cache, entry);
+  rlni_mentions_remove(&cache->mentions, entry);
   delist(cache, entry);
   /* A hit may lock a ready entry at any moment, so that case needs an atomic change. */
   const uint32_t lock = RLNI_LOAD(entry->lock);

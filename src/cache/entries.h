@@ -6,7 +6,7 @@
 #ifndef RLNI_CACHE_ENTRIES_H
 #define RLNI_CACHE_ENTRIES_H
 
-#include "call/call.h"
+#include "cache/mentions.h"
 #include "graph/graph.h"
 
 /* The bits of an entry's lock. A hit may change READY to READY | BUSY and back. Every other change
@@ -41,6 +41,7 @@ typedef struct rlni_entry {
   struct rlni_entry *_Atomic next;
   struct rlni_entry *older, *newer; /* among the keys without a graph, or among the spare entries */
   const void *worker;               /* the thread that is warming up or capturing */
+  RLNI_VECTOR(rlni_mention) mentions;
   uint64_t previous_use, hits_at_capture;
   uint32_t slot; /* its index among the graphs */
   uint32_t sightings, pause, refusals;

@@ -1,4 +1,6 @@
 /* The runs that lead to a graph: the warm-up, the capture, and both at once in a precapture. */
+#include <inttypes.h>
+
 #include "base/nvtx.h"
 #include "cache/check.h"
 #include "cache/miss.h"
@@ -77,6 +79,15 @@ static void count_cancelled(const rlni_miss *self) {
   count_eager(self, RLNI_REASON_CANCELLED);
 }
 
+/* A capture holds all its temporaries at once, so it is not tried if they alone cannot fit. */
+static void refuse_if_over_budget(const rln_cache *cache, rlni_capture *warm_up) {
+  const uint64_t bytes = warm_up->graph->footprint.bytes;
+  if (!cache->max_bytes || bytes <= cache->max_bytes || cache->strict) return;
+  rlni_refuse(warm_up, RLN_REASON_OVER_BUDGET,
+              "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64, bytes,
+              cache->max_bytes);
+}
+
 /* Leaves the entry warm or refused; or as it was, if the body failed. */
 static rln_status warm_up(rlni_miss *self, uint16_t *out_reason) {
   rlni_capture capture = {0};
@@ -84,6 +95,7 @@ static rln_status warm_up(rlni_miss *self, uint16_t *out_reason) {
   rln_status status = watches ? observe(self, RLNI_RUN, NULL, false, &capture) : RLN_OK;
   self->request->outcome->how = RLN_RAN_WARM_UP;
   if (!watches || !body_was_called(&capture)) status = rlni_miss_run_body(self, RLN_RAN_WARM_UP);
+  if (status == RLN_OK && capture.graph) refuse_if_over_budget(self->cache, &capture);
   *out_reason = RLNI_REASON_NONE;
   if (status == RLN_OK && !rlni_is_refused(&capture)) {
     rlni_lock(RLNI_LOCK_CACHES);

@@ -70,12 +70,3 @@ rln_tensor rlni_reader_tensor(const rlni_reader *reader) {
       .strides = shape + ndim,
       .byte_offset = has_offset ? words[2] : 0};
 }
-
-bool rlni_call_has_identity(const uint64_t *words, size_t count, const void *object) {
-  for (rlni_reader reader = rlni_reader_of(words, count); rlni_reader_next(&reader);) {
-    if (reader.kind == RLNI_IDENTITY && rlni_reader_scalar(&reader) == (uintptr_t)object) {
-      return true;
-    }
-  }
-  return false;
-}

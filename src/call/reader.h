@@ -46,7 +46,4 @@ RLNI_INLINE uint64_t rlni_reader_scalar(const rlni_reader *reader) {
   return reader->words[reader->at + 1];
 }
 
-/* Whether the call has this object among its arguments, by identity. */
-bool rlni_call_has_identity(const uint64_t *words, size_t count, const void *object);
-
 #endif

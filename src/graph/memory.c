@@ -49,9 +49,7 @@ rln_status rln_alloc(rln_device device, size_t size, void **out_data, rln_object
   const unsigned host = rlni_is_host(device) ? RLNI_NEW_ON_HOST | RLNI_NEW_BLANK : 0;
   const size_t extent = rlni_device_has(device, RLNI_DEVICE_HAS_ADDRESSES) ? size : 1;
   rlni_watch_new(&capture->watch, (rlni_span){begin, begin + extent}, host | RLNI_NEW_COUNTED);
-  if (capture->mode & RLNI_RECORD) {
-    capture->graph->footprint.bytes += size;
-    rlni_capture_keep(capture, *out_owner);
-  }
+  capture->graph->footprint.bytes += size;
+  if (capture->mode & RLNI_RECORD) rlni_capture_keep(capture, *out_owner);
   return RLN_OK;
 }

@@ -84,9 +84,10 @@ static bool is_host_made(const rlni_capture *capture, const rln_value *value, in
   const rln_tensor *tensor = rlni_tensor_of(value);
   if (!tensor || !rlni_is_host(tensor->device)) return false;
   const rlni_span span = rlni_tensor_span(tensor);
-  if (span.begin == span.end || rlni_watch_classify(&capture->watch, span) == RLNI_MEMORY_ARGUMENT)
-    return false;
+  const rlni_memory_kind kind = rlni_watch_classify(&capture->watch, span);
+  if (span.begin == span.end || kind == RLNI_MEMORY_ARGUMENT) return false;
   if (!rlni_is_host(capture->device)) return true;
+  if (kind == RLNI_MEMORY_TEMPORARY) return false;
   return capture->watch.hashes && !rlni_ranges_find(&capture->watch.hashed, span.begin, span.end);
 }
 

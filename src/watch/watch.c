@@ -187,10 +187,12 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
   const uint64_t address = span.begin == span.end ? 0 : span.begin;
   rlni_trace_add_argument(&footprint->trace,
                           (rlni_trace_argument){address, name, position, RLNI_TRACE_ADDRESS});
+  /* A warm-up lets its temporaries be freed, so it cannot hash them. The capture will. */
+  if (temporary && !watch->recording) return kind;
   /* A warm-up holds the outside memory that it used until the capture. So if the host makes such
    * memory anew for each run, its address differs and the comparison of the two runs sees it. */
   if (kind != RLNI_MEMORY_ARGUMENT) {
-    const bool only_for_the_run = temporary ? !watch->recording : !must_keep;
+    const bool only_for_the_run = !temporary && !must_keep;
     rlni_watch_keep(watch, only_for_the_run ? &watch->run_holds : &footprint->holds, owner);
   }
   if (!on_host || !is_hashing(watch) || (!owner && kind != RLNI_MEMORY_ARGUMENT)) return kind;
@@ -226,7 +228,22 @@ void rlni_watch_scalar(rlni_watch *watch, uint32_t position, rlni_trace_kind kin
                           (rlni_trace_argument){bits, temporary, position, kind});
 }
 
+void rlni_watch_forbid_writes(rlni_watch *watch, rlni_span span) {
+  const rlni_range range = {span.begin, span.end, 0, 0};
+  if (!rlni_ranges_add(&watch->copied_by_breaks, range, true)) rlni_verdict_fail(watch->verdict);
+}
+
+static void check_write(rlni_watch *watch, rlni_span span) {
+  if (is_refused(watch) || !rlni_ranges_find(&watch->copied_by_breaks, span.begin, span.end))
+    return;
+  rlni_verdict_refuse(watch->verdict, RLN_REASON_GRAPH_BREAK,
+                      "a kernel may write to memory that a graph break returned, and a replay "
+                      "would use a copy of it");
+  watch->verdict->refusal.mild = true;
+}
+
 void rlni_watch_written(rlni_watch *watch, rlni_span span, bool queued) {
+  check_write(watch, span);
   if (!is_hashing(watch)) return;
   rlni_range *range = rlni_ranges_find(&watch->hashed, span.begin, span.end);
   if (range && queued) range->flags |= IN_FLIGHT;
@@ -243,6 +260,7 @@ void rlni_watch_resume(rlni_watch *watch) {
 }
 
 void rlni_watch_stop_hashing(rlni_watch *watch) {
+  check_write(watch, (rlni_span){0, UINTPTR_MAX});
   rlni_watch_pause(watch);
   watch->hashes = false;
 }
@@ -253,6 +271,7 @@ void rlni_watch_end(rlni_watch *watch) {
   rlni_ranges_clear(&watch->arguments);
   rlni_ranges_clear(&watch->guarded);
   rlni_ranges_clear(&watch->hashed);
+  rlni_ranges_clear(&watch->copied_by_breaks);
   memset((void *)watch->descriptions, 0, sizeof watch->descriptions);
   rlni_holds_drop(&watch->run_holds);
 }

@@ -34,6 +34,7 @@ typedef struct {
   bool looks_for_host_code;
   bool hashes; /* false once a change in memory could no longer be blamed on the host */
   rlni_ranges arguments, guarded, hashed;
+  rlni_ranges copied_by_breaks;
   rlni_holds run_holds;         /* are dropped when the run ends */
   rln_object *descriptions[32]; /* of arguments, by address, for launches to share; in run_holds */
   uint64_t budget, kernels_elsewhere, temporaries_used;
@@ -74,6 +75,10 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
 void rlni_watch_tensor(rlni_watch *watch, uint32_t position, const rln_tensor *tensor,
                        rln_object *owner);
 void rlni_watch_scalar(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits);
+
+/* A break has returned this memory, which others can see too. A replay works on a copy of it, so
+ * the run is refused if a host kernel may write to it from now on. */
+void rlni_watch_forbid_writes(rlni_watch *watch, rlni_span span);
 
 /* The launch may have written `span` by now; or, if it is only `queued`, may do so at any time. */
 void rlni_watch_written(rlni_watch *watch, rlni_span span, bool queued);

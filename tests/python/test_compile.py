@@ -213,6 +213,12 @@ def test_a_damaged_cache_file_is_built_again(cache, run_python):
     assert stored(relaunch.compile(STORE, flags=["-DVALUE=6"])) == 6
 
 
+def test_the_cache_may_be_deleted_while_it_is_in_use(cache):
+    first = relaunch.compile(STORE, flags=["-DVALUE=8"])
+    shutil.rmtree(cache)
+    assert stored(first) == stored(relaunch.compile(STORE, flags=["-DVALUE=8"])) == 8
+
+
 def test_builds_of_one_source_may_race(cache):
     with ThreadPoolExecutor(3) as pool:
         modules = pool.map(lambda _: relaunch.compile(STORE, flags=["-DVALUE=7"]), range(3))

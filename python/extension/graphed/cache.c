@@ -32,7 +32,13 @@ static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
   return (PyObject *)self;
 }
 
+static int cache_traverse(PyObject *self, visitproc visit, void *arg) {
+  return rlnp_holders_traverse(&((rlnp_cache *)self)->holders, visit, arg);
+}
+
 static void cache_dealloc(PyObject *self) {
+  PyObject_GC_UnTrack(self);
+  rlnp_holders_leave(&((rlnp_cache *)self)->holders);
   Py_XDECREF(((rlnp_cache *)self)->buffers);
   rln_cache_destroy(cache_of(self));
   Py_TYPE(self)->tp_free(self);
@@ -152,7 +158,8 @@ static PyMethodDef methods[] = {{"stats", stats, METH_NOARGS, NULL},
 PyTypeObject rlnp_cache_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "relaunch._core.Cache",
     .tp_basicsize = sizeof(rlnp_cache),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = cache_traverse,
     .tp_new = cache_new,
     .tp_dealloc = cache_dealloc,
     .tp_methods = methods};

@@ -1,5 +1,6 @@
 #include "graphed/capture.h"
 
+#include "graphed/stack.h"
 #include "runtime/device.h"
 
 typedef struct {
@@ -54,7 +55,8 @@ static void capture_dealloc(PyObject *self) {
 
 static rlni_capture *open_capture(PyObject *object) {
   const rlnp_capture *self = (rlnp_capture *)object;
-  if (self->lent || rlnp_capture_is_active(self)) return self->capture;
+  if ((self->lent && !rlnp_has_suspended_run()) || rlnp_capture_is_active(self))
+    return self->capture;
   PyErr_SetString(PyExc_RuntimeError, "the capture is not this thread's current one");
   return NULL;
 }
@@ -180,6 +182,14 @@ static PyObject *guarded(PyObject *self, PyObject *args) {
   Py_RETURN_NONE;
 }
 
+static PyObject *forbid_writes(PyObject *self, PyObject *args) {
+  rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  if (!capture || !PyArg_ParseTuple(args, "kk", &begin, &end)) return NULL;
+  rlni_core.capture_forbid_writes(capture, (rlni_span){begin, end});
+  Py_RETURN_NONE;
+}
+
 static PyObject *must_keep(PyObject *self, PyObject *args) {
   const rlni_capture *capture = open_capture(self);
   unsigned long begin, end;
@@ -291,6 +301,7 @@ static PyMethodDef methods[] = {{"refuse", RLNP_METHOD(refuse), METH_VARARGS | M
                                 {"scalar", scalar, METH_VARARGS, NULL},
                                 {"new", new_memory, METH_VARARGS, NULL},
                                 {"guarded", guarded, METH_VARARGS, NULL},
+                                {"forbid_writes", forbid_writes, METH_VARARGS, NULL},
                                 {"must_keep", must_keep, METH_VARARGS, NULL},
                                 {"classify", classify, METH_VARARGS, NULL},
                                 {"hold", hold, METH_VARARGS, NULL},

@@ -83,6 +83,7 @@ static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
   Py_VISIT(callee->key);
   Py_VISIT(callee->module);
   Py_VISIT(callee->guards);
+  Py_VISIT(callee->cache);
   return 0;
 }
 

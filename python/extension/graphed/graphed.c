@@ -6,6 +6,7 @@
 #include "graphed/copies.h"
 #include "graphed/dispatcher.h"
 #include "graphed/numpy_allocator.h"
+#include "graphed/stack.h"
 #include "graphed/torch_mode.h"
 #include "graphed/tracer.h"
 #include "runtime/device.h"
@@ -51,7 +52,7 @@ static PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 static rln_status run_break(void *function, rln_stream Py_UNUSED(stream)) {
   PyGILState_STATE state;
   if (!rlnp_enter(&state)) return rln_set_error(RLN_CANCELLED, NULL, "the interpreter has ended");
-  PyObject *done = PyObject_CallNoArgs(function);
+  PyObject *done = rlnp_stack_check() < 0 ? NULL : PyObject_CallNoArgs(rlnp_owned(function));
   const rln_status status = done ? RLN_OK : rlnp_fail();
   Py_XDECREF(done);
   rlnp_leave(state);
@@ -69,8 +70,11 @@ static PyObject *add_break(PyObject *Py_UNUSED(module), PyObject *args) {
     rlni_core.capture_refuse(rlni_thread.capture, RLN_REASON_GRAPH_BREAK, 0,
                              "relaunch.eager needs a capture by relaunch.graphed or GraphCache");
   }
-  return rlnp_none_or_raise(
-      rln_capture_break(device, name, run_break, Py_NewRef(function), rlnp_drop));
+  const rlnp_call *call = rlnp_observed_call();
+  rln_object *held =
+      call ? rlnp_own_among(function, &call->callee->cache->holders) : rlnp_own(function);
+  if (!held) return NULL;
+  return rlnp_none_or_raise(rln_capture_break(device, name, run_break, held, rlnp_release_object));
 }
 
 static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -99,6 +103,7 @@ static PyMethodDef functions[] = {
     {"_read", RLNP_METHOD(rlnp_read), METH_FASTCALL, "Takes one step of a guard by itself."},
     {"_on_start", RLNP_METHOD(rlnp_tracer_on_start), METH_FASTCALL, NULL},
     {"_on_instruction", RLNP_METHOD(rlnp_tracer_on_instruction), METH_FASTCALL, NULL},
+    {"_exchange_calls", rlnp_exchange_calls, METH_O, "Follows a switch of greenlets."},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_O, "A tensor of a result, as the caller gets it."},

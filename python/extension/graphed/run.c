@@ -2,6 +2,7 @@
 
 #include "graphed/copies.h"
 #include "graphed/leaves.h"
+#include "graphed/stack.h"
 #include "runtime/device.h"
 
 /* The arguments as a tuple and a dict, in a tuple. */
@@ -58,8 +59,15 @@ static PyObject *new_observer(rlnp_call *call, rlni_capture *capture, PyObject *
 static rln_status prepare(void *context, rlni_capture *capture) {
   rlnp_call *call = context;
   rlnp_close_capture(call);
+  if (rlnp_stack_check() < 0) return rlnp_fail();
+  /* What watches a run belongs to the thread, so one greenlet at a time can have it. */
+  if (rlnp_has_suspended_run()) {
+    static const char text[] = "another greenlet is in the middle of a warm-up or a capture";
+    rlni_core.capture_refuse(capture, RLN_REASON_REENTERED, RLNI_REFUSE_MILDLY, text);
+    return rln_set_error(RLN_INVALID_STATE, NULL, text);
+  }
   PyObject *notes = PyDict_New();
-  rln_object *held = notes ? rlnp_own(notes) : NULL;
+  rln_object *held = notes ? rlnp_own_among(notes, &call->callee->cache->holders) : NULL;
   if (held) rlni_core.capture_set_notes(capture, held);
   if (held && (call->capture = rlnp_capture_new(capture))) {
     call->observer = new_observer(call, capture, notes);
@@ -75,7 +83,7 @@ static rln_status prepare(void *context, rlni_capture *capture) {
 static rln_status run_observed(rlnp_call *call) {
   call->observed_runs++;
   call->capture->lent = true;
-  PyObject *pair = PyObject_CallNoArgs(call->observer);
+  PyObject *pair = rlnp_call_observer(call->observer);
   call->capture->lent = false;
   if (!pair) return rlnp_fail();
   const rlni_capture_info run = rlni_core.capture_info(call->capture->capture);
@@ -85,7 +93,7 @@ static rln_status run_observed(rlnp_call *call) {
   if (plan != Py_None && !run.recording) {
     Py_XSETREF(call->copier, Py_NewRef(plan));
   } else if (plan != Py_None) {
-    rln_object *result = rlnp_own(plan);
+    rln_object *result = rlnp_own_among(plan, &call->callee->cache->holders);
     status = result ? rln_capture_set_result(result) : rlnp_fail();
     rln_object_release(result);
   }
@@ -105,6 +113,7 @@ static PyObject *call_through_framework(const rlnp_call *call) {
 
 rln_status rlnp_body(void *context, rln_stream Py_UNUSED(stream)) {
   rlnp_call *call = context;
+  if (rlnp_stack_check() < 0) return rlnp_fail();
   if (call->capture && rlnp_capture_is_active(call->capture)) return run_observed(call);
   if (call->capture) {
     rlnp_put_back(call);

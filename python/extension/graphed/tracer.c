@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include "frames.h"
+#include "graphed/stack.h"
 #include "tensor/function.h"
 
 /* When a probe calls the listener. These are the values of Filter, in guards/bytecode.py. */
@@ -37,7 +38,7 @@ static _Thread_local size_t open_runs;
 /* The thread's tracer, if it is following the code that runs now. */
 static tracer *active(void) {
   tracer *self = current;
-  if (!self || self->paused) return NULL;
+  if (!self || self->paused || rlnp_has_suspended_run()) return NULL;
   if (self->hider && rlnp_frame_has_ended(self->hider)) Py_CLEAR(self->hider);
   return self->hider ? NULL : self;
 }
@@ -310,7 +311,8 @@ static PyObject *run(PyObject *object, PyObject *function) {
   open_runs++;
   install();
   PyObject *value = PyObject_CallNoArgs(function);
-  /* The function may have set a trace function, or switched to a greenlet with its own run. */
+  /* The function may have set a trace function, or switched greenlets where that is not followed.
+   */
   if (!is_installed() || current != self) self->complete = false;
   self->paused = true;
   Py_CLEAR(self->hider);

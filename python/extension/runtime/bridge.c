@@ -60,12 +60,48 @@ static void *release_gil(bool waits) {
 
 static void acquire_gil(void *state) { PyEval_RestoreThread(state); }
 
-typedef struct {
+typedef struct rlnp_holder {
   rln_object header;
   PyObject *object;
+  bool was_listed;
+  struct rlnp_holder *next, **link; /* `link` is what points to it, or NULL if it is in no list */
 } holder;
 
-static void finalize_holder(void *self) { rlnp_drop(((holder *)self)->object); }
+static void unlist(holder *self) {
+  if (self->link && (*self->link = self->next)) self->next->link = self->link;
+  self->link = NULL;
+}
+
+static void finalize_holder(void *object) {
+  holder *self = object;
+  PyGILState_STATE state;
+  if (self->was_listed && !Py_IsFinalizing() && rlnp_enter(&state)) {
+    unlist(self);
+    rlnp_leave(state);
+  }
+  rlnp_drop(self->object);
+}
+
+rln_object *rlnp_own_among(PyObject *object, rlnp_holders *holders) {
+  holder *self = (holder *)rlnp_own(object);
+  if (!self) return NULL;
+  self->was_listed = true;
+  self->link = &holders->first;
+  if ((self->next = holders->first)) self->next->link = &self->next;
+  holders->first = self;
+  return &self->header;
+}
+
+/* Once the interpreter is ending, another thread may free a holder without the GIL. */
+int rlnp_holders_traverse(const rlnp_holders *holders, visitproc visit, void *arg) {
+  if (Py_IsFinalizing()) return 0;
+  for (const holder *each = holders->first; each; each = each->next) Py_VISIT(each->object);
+  return 0;
+}
+
+void rlnp_holders_leave(rlnp_holders *holders) {
+  while (holders->first && !Py_IsFinalizing()) unlist(holders->first);
+}
 
 rln_object *rlnp_own(PyObject *object) {
   holder *self = rlni_core.object_new(sizeof *self, RLN_TYPE_OBJECT, finalize_holder);
@@ -74,6 +110,7 @@ rln_object *rlnp_own(PyObject *object) {
     return NULL;
   }
   self->object = Py_NewRef(object);
+  self->was_listed = false;
   return &self->header;
 }
 

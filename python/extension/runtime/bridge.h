@@ -18,6 +18,19 @@ rln_status rlnp_fail(void);
  * NULL, with an exception, on failure. */
 rln_object *rlnp_own(PyObject *object);
 
+/* The objects that one owner holds through the library, so that it can show them to the garbage
+ * collector. It starts as zeros. The GIL is needed for it. */
+typedef struct {
+  struct rlnp_holder *first;
+} rlnp_holders;
+
+/* As rlnp_own, for an object that is used only while the owner of `holders` is. */
+rln_object *rlnp_own_among(PyObject *object, rlnp_holders *holders);
+int rlnp_holders_traverse(const rlnp_holders *holders, visitproc visit, void *arg);
+
+/* For an owner that is ending. The objects stay held. */
+void rlnp_holders_leave(rlnp_holders *holders);
+
 /* What such an object holds, borrowed; NULL for any other object, or none. */
 PyObject *rlnp_owned(const rln_object *object);
 

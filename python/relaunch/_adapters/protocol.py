@@ -127,6 +127,9 @@ class Capture(Protocol):
     def follow_set_up(self) -> None:
         """If its launches differ from the warm-up's, this run then counts as the warm-up."""
 
+    def forbid_writes(self, begin: int, end: int, /) -> None:
+        """Refuses the run if a host kernel may write to this memory, which a break returned."""
+
     def ignore_warm_up(self) -> None:
         """Skips the comparison with the warm-up, which is known to have launched other work."""
 
@@ -244,6 +247,10 @@ class Adapter(Protocol):
         """Runs the function, or one of its graph breaks, on the current stream."""
         return function(*args, **kwargs)
 
+    def on_current_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
+        """Has the library launch on our current stream, if it has a current stream of its own."""
+        return contextlib.nullcontext()
+
     def prepare(self, run: Run) -> None:
         """Comes before every watched or recorded run, on any device."""
         return None
@@ -266,6 +273,10 @@ class Adapter(Protocol):
     def owner(self, tensor: Any) -> object:
         """The object whose death shows that the program has dropped a tensor's memory."""
         return tensor
+
+    def count_writes(self, tensor: Any) -> int | None:
+        """A number that grows with each write to the tensor's memory, if the library keeps one."""
+        return None
 
     def can_clone(self, tensor: Any) -> bool:
         return True

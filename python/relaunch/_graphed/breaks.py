@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
+import sys
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._adapters.lookup import adapter_of, can_clone, memory_of
-from .._adapters.protocol import ARGUMENT, Adapter, Capture, Run
+from .._adapters.protocol import OUTSIDE, Adapter, Capture, Run
 from .._reasons import Reason
-from .results import Arguments, Source, constant
-from .trees import MAX_DEPTH, Tree, flatten, split
+from .handlers import handler_between
+from .operands import Sources
+from .results import Arguments, Source
+from .trees import Tree, flatten
 
 
 class Call(NamedTuple):
@@ -23,21 +26,6 @@ class Call(NamedTuple):
 
 def add_break(name: str, function: Callable[[], object]) -> None:
     _core._add_break(name.encode(errors="backslashreplace").replace(b"\0", b""), function)
-
-
-def _source(capture: Capture, arguments: Arguments, value: object, depth: int) -> Source | None:
-    """How a later call finds `value` again, or None if no part of it comes from an argument."""
-    if value in arguments:
-        return operator.itemgetter(arguments.places[id(value)])
-    if parts := split(value) if depth < MAX_DEPTH else None:
-        _, items, join = parts
-        found = [_source(capture, arguments, item, depth + 1) for item in items]
-        sources = [each or constant(item) for each, item in zip(found, items, strict=True)]
-        return (lambda leaves: join([each(leaves) for each in sources])) if any(found) else None
-    memory = memory_of(value)
-    if memory and capture.classify(memory.begin, memory.end) == ARGUMENT:
-        return arguments.viewer(value, memory)
-    return None
 
 
 def _operands(call: Call) -> Iterator[tuple[int, Any]]:
@@ -117,6 +105,65 @@ class Outputs:
 class _BreakNotes:
     # One item for each break that the run has passed, in order.
     outputs: list[Outputs | None] = dataclasses.field(default_factory=list)
+    # Whether this is a warm-up that went on with a break's own results, and not with the buffers.
+    has_shared_results: bool = False
+    # Those results, each with its break's name and its count of writes, until the run ends.
+    shared: list[tuple[str, Any, int | None]] = dataclasses.field(default_factory=list)
+
+
+def _refuse(run: Run, text: str) -> None:
+    run.capture.refuse(Reason.GRAPH_BREAK, text, mild=run.options.guards is None)
+
+
+def refuse_if_handled(
+    run: Run, name: str, innermost: types.FrameType, outermost: types.FrameType | None
+) -> None:
+    if run.options.guards is False or run.capture.refused:
+        return
+    if handler := handler_between(innermost, outermost):
+        _refuse(
+            run,
+            f"the graph break '{name}' is inside {handler}, which a replay would skip if the break "
+            "raised: handle the exception inside the break",
+        )
+
+
+def _shared_tensors(capture: Capture, results: list[Any], call: Call) -> list[Any]:
+    """The tensors in a break's result whose memory can also be reached by another way."""
+    (leaves, _, _), places = _flatten(results[0], call)
+    # This has just the references that a new tensor has, so a leaf with more is held elsewhere.
+    holder = [object()]
+    leaves += holder
+    counts = [sys.getrefcount(leaf) for leaf in leaves]
+    shared = []
+    for leaf, count in zip(leaves, counts, strict=True):
+        memory = None if id(leaf) in places else memory_of(leaf)
+        is_view = memory and any(
+            getattr(leaf, name, None) is not None for name in ("base", "_base")
+        )
+        if memory and (
+            is_view or count > counts[-1] or capture.classify(memory.begin, memory.end) != OUTSIDE
+        ):
+            shared.append(leaf)
+    return shared
+
+
+def has_shared_results(run: Run) -> bool:
+    return run.notes.of(_BreakNotes).has_shared_results
+
+
+def check_shared_results(run: Run) -> None:
+    """Refuses a warm-up that may have written to memory which a replay would use a copy of."""
+    shared = run.notes.of(_BreakNotes).shared
+    while shared:
+        name, tensor, writes = shared.pop()
+        is_unknown = writes is None and not run.capture.on_host
+        if is_unknown or writes != adapter_of(tensor).count_writes(tensor):
+            _refuse(
+                run,
+                f"the function may write to memory that the graph break '{name}' returned, and a "
+                "replay would use a copy of it: return a new tensor",
+            )
 
 
 class Break:
@@ -152,6 +199,18 @@ class Break:
         if self._recheck:
             self._recheck(self._number)
 
+    def _notes_shared(self, run: Run, results: list[Any], call: Call) -> bool:
+        is_guarded = run.options.guards is not False and not run.options.fills_outputs
+        shared = _shared_tensors(run.capture, results, call) if is_guarded else []
+        notes = run.notes.of(_BreakNotes)
+        notes.has_shared_results |= bool(shared)
+        for tensor in shared:
+            memory = memory_of(tensor)
+            assert memory
+            run.capture.forbid_writes(memory.begin, memory.end)
+            notes.shared.append((self._name, tensor, adapter_of(tensor).count_writes(tensor)))
+        return bool(shared)
+
     def record(self, run: Run, arguments: Arguments, call: Call) -> Any:
         capture = run.capture
         results = []
@@ -165,7 +224,7 @@ class Break:
                 self._outputs = Outputs(self._name, results[0], call)
 
         if capture.recording:
-            self._source = _source(capture, arguments, call, 0) or constant(call)
+            self._source = Sources(capture, arguments).of_call(call)
             if not self._outputs:
                 capture.refuse(
                     Reason.GRAPH_BREAK, f"the graph break '{self._name}' was not in the warm-up"
@@ -190,4 +249,8 @@ class Break:
         if not outputs:
             raise RuntimeError(f"the graph break '{self._name}' was not in the warm-up")
         capture.hold(outputs, outputs.bytes)
+        if run.last_notes.of(_BreakNotes).has_shared_results:
+            capture.ignore_warm_up()
+        if not capture.recording and self._notes_shared(run, results, call):
+            return results[0]
         return outputs.result(call)

@@ -9,7 +9,6 @@ import os
 import sys
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +18,10 @@ from .._adapters.lookup import adapter_of, memory_of
 from .._adapters.protocol import Adapter, Capture, Notes, Options, Run
 from .._reasons import Reason
 from . import host_code
-from .breaks import Break, Call
+from .breaks import Break, Call, check_shared_results, has_shared_results, refuse_if_handled
+from .greenlets import SideStream
 from .guards.sets import GuardSets
+from .identities import Identities, Pin
 from .results import Arguments, RefusedError, plan_result
 from .state import State
 
@@ -37,6 +38,7 @@ class GraphWarning(UserWarning):
 class _ObserverNotes:
     # A warm-up's new results, if `fill_outputs` will need their values.
     temporaries: list[Any] = dataclasses.field(default_factory=list)
+    pins: list[Pin] = dataclasses.field(default_factory=list)
 
 
 class WrappedFunction:
@@ -54,32 +56,15 @@ class WrappedFunction:
         self.name, self.function, self.names, self.options = name, function, names, options
         self._source = source  # It is the function, or the `forward` that a module would call.
         self.shared = Notes()
-        self._cache = cache
+        self.identities = Identities(cache)
         self.guard_sets = (
             None
             if options.guards is False
             else GuardSets(cache, not options.guards, options.has_key)
         )
-        self._weak_references: dict[int, weakref.ref[Any]] = {}
 
     def __call__(self, *details: Any) -> Observer:
         return Observer(self, *details)
-
-    def forget_with(self, value: object) -> bool:
-        """Forgets the keys that name `value` when it dies. False if it has no weak references."""
-        if id(value) not in self._weak_references:
-            on_death = functools.partial(WrappedFunction._forget, weakref.ref(self), id(value))
-            try:
-                self._weak_references[id(value)] = weakref.ref(value, on_death)
-            except TypeError:
-                return False
-        return True
-
-    @staticmethod
-    def _forget(wrapped: weakref.ref[WrappedFunction], identity: int, _: object) -> None:
-        if self := wrapped():
-            del self._weak_references[identity]
-            self._cache.forget(identity)
 
     def name_at(self, position: int, count: int, keywords: Sequence[str]) -> str:
         """The name of an argument of a call that has `count` by position, and then the keywords."""
@@ -110,7 +95,7 @@ class WrappedFunction:
         is_for_a_new_key = reason in (Reason.SEALED, Reason.CACHE_FULL, Reason.ARGUMENTS_CHANGE)
         changes = self.guard_sets.changes() if self.guard_sets and is_for_a_new_key else None
         if changes:
-            text = f". The function also reads {changes.most_common(1)[0][0]}, which changed{text}"
+            text = f". Of all that it reads, {changes.most_common(1)[0][0]} changed most{text}"
         return text
 
     def warn(self, reason: int, text: str) -> None:
@@ -150,9 +135,13 @@ class Observer:
             id(leaf): wrapped.name_at(at, count, keywords) for leaf, at, _ in leaves if at >= 0
         }
         self._temporaries: list[Any] = []
+        self._side_stream = SideStream(capture, adapter)
+        wrapped.identities.sweep()
         for place, (leaf, _, by_identity) in enumerate(leaves):
-            if by_identity and not wrapped.forget_with(leaf):
-                capture.hold(leaf)
+            if by_identity and (pin := wrapped.identities.follow(leaf)):
+                # If another object gets its address, guards tell whether a warm-up holds for it.
+                if capture.recording or not wrapped.guard_sets:
+                    self._run.notes.of(_ObserverNotes).pins.append(pin)
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
         self._state = State(self._run, wrapped.guard_sets, names, wrapped.warn)
@@ -176,14 +165,18 @@ class Observer:
         """Runs the function. Gives its value, and the plan by which a replay makes that value."""
         capture, notes = self._run.capture, self._run.notes.of(_ObserverNotes)
         with contextlib.ExitStack() as watches:
+            watches.enter_context(self._side_stream)
             for each in self._adapters:
                 watches.enter_context(each.watch(self._run))
             value = _core._call_noting_arrays(self._follow_function, host_code.numpy_api())
+        check_shared_results(self._run)
         self._state.judge(value)
         if capture.refused:
             return value, None
         try:
-            result = plan_result(self._run, self._arguments, value)
+            result = plan_result(
+                self._run, self._arguments, value, not has_shared_results(self._run)
+            )
         except RefusedError as refusal:
             capture.refuse(*refusal.args)
             return value, None
@@ -206,5 +199,6 @@ class Observer:
             added = Break(name, self._adapter, self._run, self._state.recheck)
             return added.record(self._run, self._arguments, call)
 
+        refuse_if_handled(self._run, name, sys._getframe(), self.caller)
         arguments = [*call.args, *call.kwargs.values()]
         return self._state.run_break(name, call.function, arguments, record)

@@ -151,7 +151,8 @@ class Result(NamedTuple):
     copies_outside: bool
 
 
-def plan_result(run: Run, arguments: Arguments, value: object) -> Result:
+def plan_result(run: Run, arguments: Arguments, value: object, is_typical: bool) -> Result:
+    """Unless the run `is_typical`, the next one may give its result in other memory."""
     try:
         leaves, form, build = flatten(value, arguments.__contains__)
     except TooLargeError as error:
@@ -161,7 +162,8 @@ def plan_result(run: Run, arguments: Arguments, value: object) -> Result:
     slots = {identity: slot for slot, identity in enumerate(distinct)}
     order = [slots[id(leaf)] for leaf in leaves]
     parts = [_part(run, arguments, leaf) for leaf in distinct.values()]
-    _compare(run, [*form, order], parts)
+    if is_typical:
+        _compare(run, [*form, order], parts)
     sources = [part.source or constant(part.value) for part in parts]
 
     def make(leaves: Sequence[Any]) -> Any:

@@ -192,7 +192,11 @@ class State:
     def _to_hidden_state(self) -> Objection | None:
         # A warm-up may read a file or a clock to set something up.
         outside_input = self._listener.calls.outside_input if self._capture.recording else None
-        if used := self._tree.hidden_state or outside_input:
+        # It may also start a thread for that. But in a driver's capture another thread's work
+        # would run before the function's own, so there the warm-up is refused too.
+        is_steady = self._capture.recording or self._capture.captured_by_driver
+        other_thread = self._listener.calls.other_thread if is_steady else None
+        if used := self._tree.hidden_state or outside_input or other_thread:
             text = f"the function uses {used}, and no guard can check that"
             return Objection(Reason.HIDDEN_STATE, text)
         return None

@@ -52,6 +52,7 @@ _SYSTEM_FOLDERS = (
     f"/usr/lib/{os.uname().machine}-linux-gnu",
 )
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_loaded: dict[Path, Module] = {}
 
 
 def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> Module:
@@ -81,7 +82,10 @@ def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> M
             built = Path(scratch, "built.so")
             _run([*compiler, "-shared", str(file), "-o", str(built), *flags, *_linking()], scratch)
             _publish(built, library)
-    return Module(str(library), prototypes.find(text))
+    # The name stands for the code, so a file that was deleted and built again is the same library.
+    if library not in _loaded:
+        _loaded[library] = Module(str(library), prototypes.find(text))
+    return _loaded[library]
 
 
 def _find_compiler(toolchain: _Toolchain) -> list[str]:
@@ -178,6 +182,8 @@ def _cache_folder() -> Path:
             and os.access(folder, os.W_OK)
         ):
             return folder
+    if not _private_folder(os.getpid()).is_dir():  # Something has cleaned the temporary folder.
+        _private_folder.cache_clear()
     return _private_folder(os.getpid())
 
 

@@ -169,6 +169,9 @@ class Torch(Adapter):
             returned.extend(leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
         return result
 
+    def on_current_stream(self, device: _core.Device) -> contextlib.AbstractContextManager[object]:
+        return on_current_stream(device)
+
     def prepare(self, run: Run) -> None:
         capture, device, notes = run.capture, run.capture.device, run.notes.of(_RunNotes)
         if device.type != "cuda" or not _cuda_is_ready():
@@ -247,6 +250,9 @@ class Torch(Adapter):
 
     def owner(self, tensor: Any) -> object:
         return tensor.untyped_storage() if is_plain(tensor) else tensor
+
+    def count_writes(self, tensor: Any) -> int | None:
+        return None if tensor.is_inference() else int(tensor._version)
 
     def clone(self, tensor: Any) -> Any:
         if tensor.is_cpu:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -38,6 +39,8 @@ _CLOCKS = names(
 _INPUTS = names("getrandom input listdir open pread read recv recv_into scandir stat urandom")
 _OUTSIDE = _CLOCKS | _INPUTS
 _COMPILED = "_torchdynamo_orig_callable"
+# These methods of `threading` start another thread, wake one, or wait for one.
+_COORDINATING = names("join notify notify_all start wait")
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND = (types.BuiltinFunctionType, types.MethodWrapperType)
 _CACHED_FUNCTION = type(functools.lru_cache(len))
@@ -88,6 +91,7 @@ class Calls:
     def __init__(self, context: Context, tree: Tree, writes: Writes) -> None:
         self._context, self._tree, self._writes = weakref.proxy(context), tree, writes
         self.outside_input: str | None = None  # The first clock or file that the run read.
+        self.other_thread: str | None = None  # How it first started, woke or awaited one.
 
     def native(self, callee: Any, args: Sequence[Any]) -> NativeCall | None:
         """Describes the call, or gives None if it goes to code that will be followed."""
@@ -126,6 +130,9 @@ class Calls:
         receiver = tree.known.get(id(call.receiver))
         if receiver and not (call.name in _OUTPUT and call.package == "_io"):
             tree.use(receiver)
+        if frame.f_globals is vars(threading) and frame.f_code.co_name in _COORDINATING:
+            text = f"another thread, through {frame.f_code.co_name}(), which may launch work for it"
+            self.other_thread = self.other_thread or text
         if call.is_standard and self._read_in_standard_way(frame, call):
             return
         if call.package == "relaunch" and type(call.callee) is types.FunctionType:
