@@ -187,6 +187,7 @@ RLNI_NOINLINE static rln_status make_plan(rlni_copies *self, const rlni_call *ca
                                           rln_device device, rlni_refusal *refusal) {
   const size_t size = rlni_call_size(call);
   self->planned.count = 0;
+  self->holder = NULL;
   RLNI_TRY(find_tensors(self, call));
   if (!self->items.count) return RLN_OK;
   choose_device(self, device, refusal);
@@ -220,7 +221,6 @@ static rln_status assign_buffers(rlni_copies *self, const rlni_backend *backend,
   RLNI_TRY(rlni_buffers_of(&self->buffers, self->device, backend, &on_device));
   for (size_t i = 0; i < self->items.count; i++) {
     rlni_copied *item = &self->items.items[i];
-    item->is_not_copied_back = false;
     if (item->block && !backend->memory_context)
       continue; /* it has the buffer of the call before */
     item->block = NULL;
@@ -231,11 +231,15 @@ static rln_status assign_buffers(rlni_copies *self, const rlni_backend *backend,
                      "over budget: a copy of '%s' does not fit in max_bytes", name_of(self, item));
     return RLN_OK;
   }
+  RLNI_TRY(rlni_replay_order_follow(on_device->holder->order, backend, self->stream));
   self->holder = on_device->holder;
-  return rlni_replay_order_follow(self->holder->order, backend, self->stream);
+  return RLN_OK;
 }
 
 static rln_status open_buffers(rlni_copies *self, rlni_refusal *refusal) {
+  /* If the call before had this plan and ran at once, the buffers are assigned and idle. */
+  if (self->has_snapshots && self->holder && !rlni_stream_current(self->device)) return RLN_OK;
+  self->holder = NULL;
   rlni_open_device open;
   const rln_status status = rlni_device_open(self->device, &open);
   if (status == RLN_UNAVAILABLE) {
@@ -298,6 +302,7 @@ static rln_status copy_in(rlni_copies *self) {
   self->snapshots.count = 0;
   for (size_t i = 0; i < self->items.count; i++) {
     rlni_copied *item = &self->items.items[i];
+    item->is_not_copied_back = false;
     if (self->parameters->bucket_count) RLNI_TRY(rlni_fill_padding(self->parameters, item));
     RLNI_TRY(transfer(self, item, true));
     if (!self->has_snapshots) continue;

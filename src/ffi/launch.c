@@ -22,7 +22,8 @@ RLNI_COLD static void packed_failed(invocation *made, int code) {
                        made->call->name, rln_type_name(type));
 }
 
-RLNI_INLINE void invoke(const rlni_packed_call *call) {
+RLNI_HOT void rlni_packed_run(void *arguments) {
+  const rlni_packed_call *call = arguments;
   invocation made;
   made.result = (rln_value){0};
   made.call = call;
@@ -30,22 +31,6 @@ RLNI_INLINE void invoke(const rlni_packed_call *call) {
   const int code =
       call->callee.call(call->callee.self, call->args.items, call->args.count, &made.result);
   if (RLNI_UNLIKELY(code | made.result.type_index)) packed_failed(&made, code);
-}
-
-/* A worker thread goes on after a kernel fails, and reports only the first error. */
-RLNI_COLD static void run_after_failure(const rlni_packed_call *call) {
-  rlni_error first;
-  rlni_error_take(rlni_thread.kernel_status, &first);
-  invoke(call);
-  rlni_thread.kernel_status = rlni_error_raise(&first);
-}
-
-RLNI_HOT void rlni_packed_run(void *call) {
-  if (RLNI_UNLIKELY(rlni_thread.kernel_status != RLN_OK)) {
-    run_after_failure(call);
-  } else {
-    invoke(call);
-  }
 }
 
 /* Empty for a value that is not an array. */

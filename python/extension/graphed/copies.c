@@ -32,7 +32,7 @@ static size_t leaf_of(const rlnp_call *call, const rlni_copied *item, size_t fro
 }
 
 /* 1 if the function can reach the memory of this copied tensor other than through the argument. */
-static int is_guarded(rlnp_call *call, const rlni_copied *item) {
+RLNI_NOINLINE static int is_guarded(rlnp_call *call, const rlni_copied *item) {
   rlnp_guard_lookup *lookup = &call->lookup;
   const rlni_span span = rlni_tensor_span(&item->given);
   if (lookup->reads) return rlnp_reads_overlap(lookup->reads, &lookup->held, span);
@@ -45,7 +45,8 @@ static int is_guarded(rlnp_call *call, const rlni_copied *item) {
 
 static rln_status admit(void *context, const rlni_copied *item, char *out_text, size_t capacity) {
   rlnp_call *call = context;
-  const int guarded = call->guards ? is_guarded(call, item) : 0;
+  const bool may_be_guarded = call->guards && (!call->lookup.reads || call->lookup.held.count);
+  const int guarded = may_be_guarded ? is_guarded(call, item) : 0;
   if (RLNI_UNLIKELY(guarded)) {
     call->is_uncopied = true;
     snprintf(out_text, capacity, "shares its memory with a guarded tensor");

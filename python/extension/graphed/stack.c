@@ -9,7 +9,8 @@ static _Thread_local struct {
   uintptr_t lowest; /* address of the stack; 1 if that cannot be known */
   size_t margin;
   size_t own_runs, suspended_runs; /* open in this greenlet, and in the others */
-} thread;
+  const PyObject *follower;        /* greenlets.py keeps it alive */
+} thread __attribute__((tls_model("initial-exec")));
 
 RLNI_COLD static void measure_stack(void) {
   pthread_attr_t attributes;
@@ -24,20 +25,26 @@ RLNI_COLD static void measure_stack(void) {
   pthread_attr_destroy(&attributes);
 }
 
-static int follow_switches(void) {
+/* Gives greenlet.gettrace, borrowed; or NULL if greenlet has not been imported. */
+RLNI_INLINE PyObject *find_gettrace(void) {
   static Py_ssize_t modules_searched;
-  static PyObject *modules, *follow;
-  if (RLNI_LIKELY(!follow)) {
-    if (RLNI_UNLIKELY(!modules)) modules = Py_NewRef(PyImport_GetModuleDict());
-    if (RLNI_LIKELY(PyDict_GET_SIZE(modules) == modules_searched)) return 0;
-    modules_searched = PyDict_GET_SIZE(modules);
-    const PyObject *greenlet = PyDict_GetItemString(modules, "greenlet");
-    if (!greenlet || greenlet == Py_None) return 0;
-    if (!(follow = rlnp_import("relaunch._graphed.greenlets", "follow_switches"))) return -1;
-  }
-  PyObject *done = PyObject_CallNoArgs(follow);
-  Py_XDECREF(done);
-  return done ? 0 : -1;
+  static PyObject *modules, *gettrace;
+  if (gettrace) return gettrace;
+  if (RLNI_UNLIKELY(!modules)) modules = Py_NewRef(PyImport_GetModuleDict());
+  if (RLNI_LIKELY(PyDict_GET_SIZE(modules) == modules_searched)) return NULL;
+  PyObject *greenlet = PyDict_GetItemString(modules, "greenlet");
+  if (!greenlet) modules_searched = PyDict_GET_SIZE(modules);
+  if (greenlet && !(gettrace = rlnp_optional_attribute(greenlet, "gettrace"))) PyErr_Clear();
+  return gettrace;
+}
+
+RLNI_COLD static int follow_switches(void) {
+  PyObject *follow = rlnp_import("relaunch._graphed.greenlets", "follow_switches");
+  PyObject *follower = follow ? PyObject_CallNoArgs(follow) : NULL;
+  thread.follower = follower;
+  Py_XDECREF(follower);
+  Py_XDECREF(follow);
+  return follower ? 0 : -1;
 }
 
 int rlnp_stack_check(void) {
@@ -47,7 +54,13 @@ int rlnp_stack_check(void) {
                     "graphed calls are nested too deep for this thread's stack");
     return -1;
   }
-  return follow_switches();
+  PyObject *gettrace = find_gettrace();
+  if (!gettrace) return 0;
+  PyObject *tracer = PyObject_CallNoArgs(gettrace);
+  if (!tracer) return -1;
+  const bool is_followed = tracer == thread.follower;
+  Py_DECREF(tracer);
+  return is_followed ? 0 : follow_switches();
 }
 
 PyObject *rlnp_call_observer(PyObject *observer) {

@@ -58,15 +58,15 @@ def _switch(origin: object, target: object) -> None:
         _core._exchange_calls(_thread.suspended.pop(id(target), None))
 
 
-def follow_switches() -> None:
+def follow_switches() -> _Follower:
+    """Makes one of ours this thread's trace function, and gives it."""
     greenlet = sys.modules["greenlet"]
-    if not hasattr(greenlet, "gettrace"):  # It is still being imported.
-        return
     current = greenlet.gettrace()
     if type(current) is not _Follower:
         current = _Follower(current)
         greenlet.settrace(current)
     _thread.follower = current
+    return current
 
 
 class SideStream:

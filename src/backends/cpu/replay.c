@@ -103,11 +103,24 @@ rln_status rlni_cpu_run(rln_stream stream, const rlni_host_launch *launch) {
   return status;
 }
 
+/* Only the first error is reported. */
+RLNI_COLD static void run_after_failure(const rlni_step *step) {
+  rlni_error first;
+  rlni_error_take(rlni_thread.kernel_status, &first);
+  rlni_thread.kernel_status = RLN_OK;
+  step->fn(step->args);
+  rlni_thread.kernel_status = rlni_error_raise(&first);
+}
+
 /* As on any worker, an error does not stop the work behind it. */
 static void replay_on_worker(void *pointer) {
   const recording *self = pointer;
   for (const rlni_step *at = self->steps.items, *end = at + self->steps.count; at != end; at++) {
-    at->fn(at->args);
+    if (RLNI_UNLIKELY(rlni_thread.kernel_status != RLN_OK)) {
+      run_after_failure(at);
+    } else {
+      at->fn(at->args);
+    }
   }
 }
 
