@@ -355,7 +355,7 @@ def test_a_launcher_that_we_cannot_see_is_captured_on_cuda(gpu):
 def test_numpy_on_other_threads_neither_refuses_a_capture_nor_is_changed():
     sums = []
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # Guards would refuse it for starting a thread.
     def step(x, y):
         other = threading.Thread(target=lambda: sums.append((np.arange(4) * 2).sum()))
         other.start()

@@ -725,11 +725,11 @@ def test_a_ring_of_buffers_replays(cpu):
 
 
 def test_a_watched_run_does_not_look_at_what_it_does_not_read():
-    class Trap:
+    class Unread:
         def __getattribute__(self, name):
             raise AssertionError(name)
 
-    model, y = Plain(rate=1.0, data=[Trap() for _ in range(300_000)]), np.zeros(1)
+    model, y = Plain(rate=1.0, data=[Unread() for _ in range(300_000)]), np.zeros(1)
     step = relaunch.graphed(lambda model, y: add(model.rate + len(model.data), y))
     for _ in range(3):
         step(model, y)
