@@ -38,7 +38,7 @@ def test_another_thread_allocates_and_copies_all_through_a_capture():
         with torch.cuda.stream(torch.cuda.Stream()):
             values.append(read(new(len(values), size=(8 + len(values)) << 20)[-4:].clone()))
 
-    @relaunch.graphed
+    @relaunch.graphed(guards=False)  # Guards would refuse it for starting a thread.
     def step(x):
         for _ in range(2):
             x = x.clone()
