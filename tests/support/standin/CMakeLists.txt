@@ -49,14 +49,15 @@ endfunction()
 
 standin_library(standin_cuda driver cuda 1
   addresses.c calls.c capture.c context.c copy.c device.c event.c exec.c graph.c image.c
-  inspect.c launch.c memory.c module.c queue.c stream.c support.c trace.c user_object.c work.c)
+  inspect.c launch.c memory.c module.c node_params.c queue.c stream.c support.c trace.c update.c
+  user_object.c work.c)
 
 standin_library(standin_cudart runtime cudart 13 device.c kernels.c memory.c runtime.c)
 target_link_libraries(standin_cudart PRIVATE standin_cuda)
 # Programs ask for each symbol under the version "libcudart.so.13".
 target_link_options(standin_cudart PRIVATE LINKER:--default-symver)
 
-foreach(name IN ITEMS driver graph runtime)
+foreach(name IN ITEMS driver graph runtime update)
   add_executable(standin_${name}_test selftest/${name}_test.c)
   standin_configure(standin_${name}_test)
   target_link_libraries(standin_${name}_test PRIVATE standin_cuda)
@@ -66,7 +67,7 @@ target_link_libraries(standin_runtime_test PRIVATE standin_cudart)
 
 # Linked to no driver: it probes the one that the loader finds.
 add_executable(standin_probe
-  probe/captures.c probe/main.c probe/others.c probe/scene.c probe/unsafe_calls.c)
+  probe/captures.c probe/main.c probe/others.c probe/scene.c probe/unsafe_calls.c probe/updates.c)
 standin_configure(standin_probe)
 set_target_properties(standin_probe PROPERTIES SKIP_BUILD_RPATH ON)
 add_test(NAME standin_probe COMMAND standin_probe)

@@ -12,6 +12,7 @@ _Sizes = ctypes.POINTER(ctypes.c_uint)
 _Twin = ctypes.CFUNCTYPE(None, _Sizes, _Sizes, ctypes.POINTER(ctypes.c_void_p))
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "register_kernel": (None, [ctypes.c_char_p, _Twin, ctypes.c_int, ctypes.c_void_p]),
+    "cluster_size": (ctypes.c_uint, []),
     "fail": (None, [ctypes.c_char_p, ctypes.c_long, ctypes.c_int]),
     "fail_reset": (None, []),
     "fail_fired": (ctypes.c_int, []),
@@ -58,6 +59,9 @@ class StandIn:
         _twins.append(callback)
         sizes = (ctypes.c_size_t * len(parameter_types))(*map(ctypes.sizeof, parameter_types))
         self.driver.standin_register_kernel(name.encode(), callback, len(sizes), sizes)
+
+    def cluster_size(self) -> int:
+        return int(self.driver.standin_cluster_size())
 
     def fail(self, call: str | None, nth: int, code: int) -> None:
         self.driver.standin_fail(_encode(call), nth, code)

@@ -42,6 +42,24 @@ void copy_run(const struct copy *copy) {
   }
 }
 
+static struct origin origin_of(CUdeviceptr address) {
+  const struct block *block = block_find(address);
+  return block ? (struct origin){block->context, block->kind} : (struct origin){0};
+}
+
+static CUresult make_copy(struct copy copy, enum side to, enum side from, struct context *context,
+                          struct work **out_work) {
+  TRY(check_range(copy.to, span(copy.to_pitch, copy.width, copy.height), to));
+  TRY(check_range(copy.from, span(copy.from_pitch, copy.width, copy.height), from));
+  copy.to_device = block_on_device(block_find(copy.to));
+  copy.from_device = block_on_device(block_find(copy.from));
+  struct work *work = *out_work = work_create(CU_GRAPH_NODE_TYPE_MEMCPY, context);
+  work->copy = copy;
+  work->target = origin_of(copy.to);
+  work->source = origin_of(copy.from);
+  return CUDA_SUCCESS;
+}
+
 static CUresult submit_copy(struct copy copy, enum side to, enum side from, CUstream handle,
                             bool synchronous) {
   struct stream *stream;
@@ -50,22 +68,19 @@ static CUresult submit_copy(struct copy copy, enum side to, enum side from, CUst
     return capture_invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   }
   if (!copy.width || !copy.height) return CUDA_SUCCESS;
-  size_t source_bytes = span(copy.from_pitch, copy.width, copy.height);
-  TRY(check_range(copy.to, span(copy.to_pitch, copy.width, copy.height), to));
-  TRY(check_range(copy.from, source_bytes, from));
-  const struct block *target = block_find(copy.to), *source = block_find(copy.from);
-  copy.to_device = block_on_device(target);
-  copy.from_device = block_on_device(source);
-  bool waits = synchronous && !(copy.to_device && copy.from_device);
+  struct work *work;
+  TRY(make_copy(copy, to, from, stream->context, &work));
+  bool waits = synchronous && !(work->copy.to_device && work->copy.from_device);
   /* GUESS(pageable-captured): a captured copy may use pageable memory, and keeps its address.
    * GUESS(pageable-async): outside a capture, an asynchronous copy has read a pageable source, or
    * written a pageable target, by the time it returns. */
   if (!stream->capture) {
-    waits |= !target;
-    if (!source && !waits) copy.staged = duplicate((const void *)copy.from, source_bytes);
+    waits |= !work->target.context;
+    if (!work->source.context && !waits) {
+      work->copy.staged =
+          duplicate((const void *)copy.from, span(copy.from_pitch, copy.width, copy.height));
+    }
   }
-  struct work *work = work_create(CU_GRAPH_NODE_TYPE_MEMCPY, stream->context);
-  work->copy = copy;
   stream_submit(stream, work);
   return waits ? stream_finish(stream) : CUDA_SUCCESS;
 }
@@ -119,7 +134,7 @@ static enum side side_of(CUmemorytype type) {
   return type == CU_MEMORYTYPE_HOST ? HOST : type == CU_MEMORYTYPE_DEVICE ? DEVICE : ANYWHERE;
 }
 
-static CUresult submit_rows(const CUDA_MEMCPY2D *rows, CUstream stream, bool synchronous) {
+static CUresult read_rows(const CUDA_MEMCPY2D *rows, struct copy *out_copy) {
   REQUIRE(rows && rows->dstMemoryType && rows->srcMemoryType, INVALID_VALUE);
   if (rows->dstMemoryType == CU_MEMORYTYPE_ARRAY || rows->srcMemoryType == CU_MEMORYTYPE_ARRAY) {
     return call_not_modelled("a copy to or from an array");
@@ -138,7 +153,31 @@ static CUresult submit_rows(const CUDA_MEMCPY2D *rows, CUstream stream, bool syn
   };
   copy.to += rows->dstY * rows->dstPitch + rows->dstXInBytes;
   copy.from += rows->srcY * rows->srcPitch + rows->srcXInBytes;
-  return submit_copy(copy, to, from, stream, synchronous);
+  *out_copy = copy;
+  return CUDA_SUCCESS;
+}
+
+static CUresult submit_rows(const CUDA_MEMCPY2D *rows, CUstream stream, bool synchronous) {
+  struct copy copy;
+  TRY(read_rows(rows, &copy));
+  return submit_copy(copy, side_of(rows->dstMemoryType), side_of(rows->srcMemoryType), stream,
+                     synchronous);
+}
+
+CUresult copy_create(const CUDA_MEMCPY3D *params, struct context *context, struct work **out_work) {
+  REQUIRE(params && params->WidthInBytes && params->Height && params->Depth, INVALID_VALUE);
+  REQUIRE(!params->srcLOD && !params->dstLOD && !params->reserved0 && !params->reserved1,
+          INVALID_VALUE);
+  if (params->Depth > 1 || params->srcZ || params->dstZ) return call_not_modelled("a 3D copy");
+  const CUDA_MEMCPY2D rows = {
+      params->srcXInBytes, params->srcY,          params->srcMemoryType, params->srcHost,
+      params->srcDevice,   params->srcArray,      params->srcPitch,      params->dstXInBytes,
+      params->dstY,        params->dstMemoryType, params->dstHost,       params->dstDevice,
+      params->dstArray,    params->dstPitch,      params->WidthInBytes,  params->Height};
+  struct copy copy;
+  TRY(read_rows(&rows, &copy));
+  return make_copy(copy, side_of(rows.dstMemoryType), side_of(rows.srcMemoryType), context,
+                   out_work);
 }
 
 CUresult model_cuMemcpy2D_v2(const CUDA_MEMCPY2D *rows) { return submit_rows(rows, NULL, true); }
@@ -162,18 +201,30 @@ void fill_run(const CUDA_MEMSET_NODE_PARAMS *fill) {
   for (size_t row = 1; row < fill->height; ++row) memcpy(bytes + row * fill->pitch, bytes, size);
 }
 
+CUresult fill_create(const CUDA_MEMSET_NODE_PARAMS *fill, struct context *context,
+                     struct work **out_work) {
+  REQUIRE(fill && fill->width && fill->height, INVALID_VALUE);
+  const unsigned unit = fill->elementSize;
+  REQUIRE(unit == 1 || unit == 2 || unit == 4, INVALID_VALUE);
+  REQUIRE(fill->dst % unit == 0 && fill->width <= SIZE_MAX / 2 / unit, INVALID_VALUE);
+  size_t size = fill->width * unit;
+  REQUIRE(fill->height == 1 || (fill->pitch >= size && fill->pitch % unit == 0 &&
+                                fill->height <= SIZE_MAX / 2 / fill->pitch),
+          INVALID_VALUE);
+  TRY(check_range(fill->dst, span(fill->pitch, size, fill->height), DEVICE));
+  struct work *work = *out_work = work_create(CU_GRAPH_NODE_TYPE_MEMSET, context);
+  work->fill = *fill;
+  work->target = origin_of(fill->dst);
+  return CUDA_SUCCESS;
+}
+
 static CUresult submit_fill_rows(CUDA_MEMSET_NODE_PARAMS fill, CUstream handle) {
   struct stream *stream;
+  struct work *work;
   TRY(stream_for_work(handle, &stream));
   if (!fill.width || !fill.height) return CUDA_SUCCESS;
-  REQUIRE(fill.dst % fill.elementSize == 0 && fill.pitch % fill.elementSize == 0, INVALID_VALUE);
-  REQUIRE(fill.width <= SIZE_MAX / 2 / fill.elementSize, INVALID_VALUE);
-  size_t size = fill.width * fill.elementSize;
-  REQUIRE(fill.height == 1 || (fill.pitch >= size && fill.height <= SIZE_MAX / 2 / fill.pitch),
-          INVALID_VALUE);
-  TRY(check_range(fill.dst, span(fill.pitch, size, fill.height), DEVICE));
-  struct work *work = work_create(CU_GRAPH_NODE_TYPE_MEMSET, stream->context);
-  work->fill = fill;
+  REQUIRE(fill.pitch % fill.elementSize == 0, INVALID_VALUE);
+  TRY(fill_create(&fill, stream->context, &work));
   stream_submit(stream, work);
   return CUDA_SUCCESS;
 }

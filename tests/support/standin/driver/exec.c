@@ -1,16 +1,6 @@
 /* An instantiated graph is a snapshot of the nodes in one order, launched as one work item. */
 #include "driver/model.h"
 
-struct exec {
-  CUgraphExec handle;
-  struct context *context;
-  unsigned long long flags;
-  struct graph *snapshot;
-  struct work *plan;
-  struct list effects; /* the plan's memory and event steps, which matter at the time of launch */
-  struct mark last_launch;
-};
-
 static void plan_graph(struct work *plan, const struct graph *graph);
 
 static void plan_node(struct work *plan, const struct node *node) {
@@ -52,25 +42,24 @@ static void plan_graph(struct work *plan, const struct graph *graph) {
   free(planned);
 }
 
-static void take_snapshot(struct exec *exec, struct graph *graph) {
-  exec->snapshot = graph_embed(graph);
+static void make_plan(struct exec *exec) {
   exec->plan = work_create(CU_GRAPH_NODE_TYPE_GRAPH, exec->context);
-  plan_graph(exec->plan, graph);
+  plan_graph(exec->plan, exec->snapshot);
   for (size_t i = 0; i < exec->plan->plan.steps.count; ++i) {
     struct work *step = exec->plan->plan.steps.items[i];
     if (step->type >= CU_GRAPH_NODE_TYPE_WAIT_EVENT) list_append(&exec->effects, step);
   }
-  graph->last_exec = exec->handle;
 }
 
-static void drop_snapshot(struct exec *exec) {
-  graph_destroy(exec->snapshot);
-  work_release(exec->plan);
+void exec_forget_plan(struct exec *exec) {
+  if (exec->plan) work_release(exec->plan);
+  exec->plan = NULL;
   list_free(&exec->effects);
 }
 
 static void destroy(struct exec *exec) {
-  drop_snapshot(exec);
+  graph_destroy(exec->snapshot);
+  exec_forget_plan(exec);
   mark_move(&exec->last_launch, (struct mark){0});
   handle_close(exec->handle);
   --driver.live[LIVE_EXEC];
@@ -98,8 +87,9 @@ CUresult model_cuGraphInstantiateWithFlags(CUgraphExec *out_exec, CUgraph handle
   struct exec *exec = allocate(sizeof *exec);
   exec->context = context;
   exec->flags = flags;
-  *out_exec = exec->handle = handle_open(KIND_EXEC, exec);
-  take_snapshot(exec, graph);
+  exec->source_id = graph->id;
+  exec->snapshot = graph_embed(graph, NULL);
+  *out_exec = graph->last_exec = exec->handle = handle_open(KIND_EXEC, exec);
   ++driver.live[LIVE_EXEC];
   return CUDA_SUCCESS;
 }
@@ -174,6 +164,7 @@ CUresult model_cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   struct stream *stream;
   REQUIRE(exec, INVALID_VALUE);
   TRY(stream_for_graph(stream_handle, &stream));
+  if (!exec->plan) make_plan(exec);
   TRY(check_effects(exec));
   stream_follow(stream, exec->last_launch);
   for (size_t i = 0; i < exec->effects.count; ++i) {
@@ -192,43 +183,5 @@ CUresult model_cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
       event_record(handle_find(KIND_EVENT, step->event), stream);
     }
   }
-  return CUDA_SUCCESS;
-}
-
-static CUgraphExecUpdateResult compare(const struct graph *old, const struct graph *fresh,
-                                       CUgraphNode *out_culprit) {
-  if (old->nodes.count != fresh->nodes.count) return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-  for (size_t i = 0; i < old->nodes.count; ++i) {
-    const struct node *before = old->nodes.items[i], *after = fresh->nodes.items[i];
-    *out_culprit = after->handle;
-    bool same_edges = before->dependencies.count == after->dependencies.count;
-    for (size_t j = 0; same_edges && j < before->dependencies.count; ++j) {
-      same_edges = ((struct node *)before->dependencies.items[j])->index ==
-                   ((struct node *)after->dependencies.items[j])->index;
-    }
-    if (!same_edges) return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-    if (node_type(before) != node_type(after)) return CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
-    if (before->child) {
-      CUgraphExecUpdateResult result = compare(before->child, after->child, out_culprit);
-      if (result) return result;
-    } else if (before->work->context != after->work->context) {
-      return CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
-    }
-  }
-  *out_culprit = NULL;
-  return CU_GRAPH_EXEC_UPDATE_SUCCESS;
-}
-
-CUresult model_cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph_handle,
-                                    CUgraphExecUpdateResultInfo *out_info) {
-  struct exec *exec = handle_find(KIND_EXEC, handle);
-  struct graph *graph = handle_find(KIND_GRAPH, graph_handle);
-  REQUIRE(exec && graph && !graph->borrowed && out_info, INVALID_VALUE);
-  *out_info = (CUgraphExecUpdateResultInfo){0};
-  out_info->result = compare(exec->snapshot, graph, &out_info->errorNode);
-  /* GUESS(update-refused): a refused update leaves the exec as it was. */
-  REQUIRE(out_info->result == CU_GRAPH_EXEC_UPDATE_SUCCESS, GRAPH_EXEC_UPDATE_FAILURE);
-  drop_snapshot(exec);
-  take_snapshot(exec, graph);
   return CUDA_SUCCESS;
 }

@@ -10,8 +10,9 @@ struct graph *graph_create(void) {
 }
 
 /* A graph inside a node or an exec is not the caller's, so it is left out of the live count. */
-struct graph *graph_embed(const struct graph *source) {
+struct graph *graph_embed(const struct graph *source, struct node *parent) {
   struct graph *graph = graph_clone(source);
+  graph->parent = parent;
   graph->embedded = graph->borrowed = true;
   --driver.live[LIVE_GRAPH];
   return graph;
@@ -58,7 +59,7 @@ struct graph *graph_clone(const struct graph *source) {
     const struct node *original = source->nodes.items[i];
     struct work *work = original->work ? work_retain(original->work) : NULL;
     struct node *node = graph_add(graph, work, &(struct list){0});
-    if (original->child) node->child = graph_embed(original->child);
+    if (original->child) node->child = graph_embed(original->child, node);
     for (size_t j = 0; j < original->dependencies.count; ++j) {
       const struct node *dependency = original->dependencies.items[j];
       list_append(&node->dependencies, graph->nodes.items[dependency->index]);
@@ -145,7 +146,7 @@ CUresult model_cuGraphAddKernelNode_v2(CUgraphNode *out_node, CUgraph graph,
   REQUIRE(params, INVALID_VALUE);
   TRY(find_place(out_node, graph, dependencies, count, &place));
   TRY(context_current(&context));
-  TRY(launch_create(params, context, &work));
+  TRY(launch_create(params, (struct launch_attributes){0}, context, &work));
   *out_node = graph_add(place.graph, work, &place.dependencies)->handle;
   return CUDA_SUCCESS;
 }
@@ -158,8 +159,8 @@ CUresult model_cuGraphAddChildGraphNode(CUgraphNode *out_node, CUgraph graph,
   TRY(find_place(out_node, graph, dependencies, count, &place));
   REQUIRE(source && source != place.graph, INVALID_VALUE);
   REQUIRE(!source->has_memory_nodes, NOT_SUPPORTED);
-  struct graph *child = graph_embed(source);
-  struct node *node = graph_add(place.graph, NULL, &place.dependencies);
+  struct graph *child = graph_embed(source, NULL);
+  struct node *node = child->parent = graph_add(place.graph, NULL, &place.dependencies);
   node->child = child;
   *out_node = node->handle;
   return CUDA_SUCCESS;

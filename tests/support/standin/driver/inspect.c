@@ -134,6 +134,22 @@ CUresult model_cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PAR
   return CUDA_SUCCESS;
 }
 
+CUresult model_cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                             CUkernelNodeAttrValue *out) {
+  const struct work *work;
+  TRY(find_work(node, CU_GRAPH_NODE_TYPE_KERNEL, out, &work));
+  const struct launch_attributes *attributes = &work->launch.attributes;
+  if (attribute == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+    out->cooperative = attributes->cooperative;
+  } else if (attribute == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+    /* GUESS(no-cluster): a launch that gave no cluster has dimensions of zero, on any device. */
+    memcpy(&out->clusterDim, attributes->cluster, sizeof attributes->cluster);
+  } else {
+    return call_not_modelled("this attribute of a kernel node");
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult model_cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *out) {
   const struct work *work;
   TRY(find_work(node, CU_GRAPH_NODE_TYPE_MEMCPY, out, &work));

@@ -13,6 +13,14 @@ static CUresult check_sizes(const CUDA_KERNEL_NODE_PARAMS *params) {
   return CUDA_SUCCESS;
 }
 
+static CUresult check_cluster(const CUDA_KERNEL_NODE_PARAMS *params, const unsigned cluster[3]) {
+  const unsigned grid[] = {params->gridDimX, params->gridDimY, params->gridDimZ};
+  for (int i = 0; i < 3 && (cluster[0] || cluster[1] || cluster[2]); ++i) {
+    REQUIRE(cluster[i] && grid[i] % cluster[i] == 0, INVALID_CLUSTER_SIZE);
+  }
+  return CUDA_SUCCESS;
+}
+
 static CUresult find_packed_arguments(void **extra, const struct signature *signature,
                                       const char **out_buffer) {
   size_t size = 0;
@@ -45,13 +53,14 @@ static void keep_arguments(struct launch *launch, const struct signature *signat
   }
 }
 
-CUresult launch_create(const CUDA_KERNEL_NODE_PARAMS *params, struct context *context,
-                       struct work **out_work) {
+CUresult launch_create(const CUDA_KERNEL_NODE_PARAMS *params, struct launch_attributes attributes,
+                       struct context *context, struct work **out_work) {
   struct function *function;
   TRY(function_find(params->func ? params->func : (CUfunction)params->kern, context, &function));
   /* GUESS(foreign-function): a function cannot be launched in another device's stream: 400. */
   REQUIRE(function->context == context, INVALID_HANDLE);
   TRY(check_sizes(params));
+  TRY(check_cluster(params, attributes.cluster));
   REQUIRE(!params->kernelParams || !params->extra, INVALID_VALUE);
   const struct signature *signature = function->kernel->signature;
   bool has_arguments = signature && signature->count;
@@ -65,11 +74,25 @@ CUresult launch_create(const CUDA_KERNEL_NODE_PARAMS *params, struct context *co
       .grid = {params->gridDimX, params->gridDimY, params->gridDimZ},
       .block = {params->blockDimX, params->blockDimY, params->blockDimZ},
       .shared_bytes = params->sharedMemBytes,
+      .attributes = attributes,
       .twin = function->kernel->twin,
   };
   ++function->kernel->references;
   if (has_arguments) keep_arguments(&work->launch, signature, params->kernelParams, packed);
   return CUDA_SUCCESS;
+}
+
+struct work *launch_clone(const struct work *original) {
+  const struct launch *source = &original->launch;
+  struct work *work = work_create(CU_GRAPH_NODE_TYPE_KERNEL, original->context);
+  work->launch = *source;
+  ++source->function->kernel->references;
+  if (!source->count) return work;
+  struct signature *signature = signature_create("", 0);
+  for (size_t i = 0; i < source->count; ++i) signature_append(signature, source->sizes[i], 1);
+  keep_arguments(&work->launch, signature, source->values, NULL);
+  signature_free(signature);
+  return work;
 }
 
 static CUdeviceptr word_at(const void *value, size_t index) {
@@ -119,9 +142,27 @@ void launch_run(const struct work *work) {
   ++driver.kernels_run;
   trace_launch(launch);
   if (!launch->twin) return;
+  this_thread.launch = launch;
   callback_enter();
   launch->twin(launch->grid, launch->block, launch->values);
   callback_leave();
+  this_thread.launch = NULL;
+}
+
+unsigned standin_cluster_size(void) {
+  if (!this_thread.launch) die("only a twin may call", "standin_cluster_size");
+  const unsigned *cluster = this_thread.launch->attributes.cluster;
+  return cluster[0] ? cluster[0] * cluster[1] * cluster[2] : 1;
+}
+
+static CUresult submit(const CUDA_KERNEL_NODE_PARAMS *params, struct launch_attributes attributes,
+                       CUstream handle) {
+  struct stream *stream;
+  struct work *work;
+  TRY(stream_for_work(handle, &stream));
+  TRY(launch_create(params, attributes, stream->context, &work));
+  stream_submit(stream, work);
+  return CUDA_SUCCESS;
 }
 
 CUresult model_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
@@ -129,19 +170,37 @@ CUresult model_cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned gri
                               unsigned shared_bytes, CUstream handle, void **values, void **extra) {
   CUDA_KERNEL_NODE_PARAMS params = {function, grid_x,       grid_y, grid_z, block_x, block_y,
                                     block_z,  shared_bytes, values, extra,  NULL,    NULL};
-  struct stream *stream;
-  struct work *work;
-  TRY(stream_for_work(handle, &stream));
-  TRY(launch_create(&params, stream->context, &work));
-  stream_submit(stream, work);
-  return CUDA_SUCCESS;
+  return submit(&params, (struct launch_attributes){0}, handle);
 }
 
-/* Launch attributes only loosen the order or shape the scheduling, so they are ignored. */
+/* The other attributes only loosen the order or shape the scheduling, so they are ignored. */
+static struct launch_attributes read_attributes(const CUlaunchConfig *config) {
+  struct launch_attributes attributes = {0};
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const CUlaunchAttribute *given = &config->attrs[i];
+    if (given->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+      attributes.cooperative = given->value.cooperative;
+    } else if (given->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      memcpy(attributes.cluster, &given->value.clusterDim, sizeof attributes.cluster);
+    }
+  }
+  return attributes;
+}
+
 CUresult model_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **values,
                                 void **extra) {
-  REQUIRE(config, INVALID_VALUE);
-  return model_cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
-                              config->blockDimX, config->blockDimY, config->blockDimZ,
-                              config->sharedMemBytes, config->hStream, values, extra);
+  REQUIRE(config && (config->attrs || !config->numAttrs), INVALID_VALUE);
+  const CUDA_KERNEL_NODE_PARAMS params = {function,
+                                          config->gridDimX,
+                                          config->gridDimY,
+                                          config->gridDimZ,
+                                          config->blockDimX,
+                                          config->blockDimY,
+                                          config->blockDimZ,
+                                          config->sharedMemBytes,
+                                          values,
+                                          extra,
+                                          NULL,
+                                          NULL};
+  return submit(&params, read_attributes(config), config->hStream);
 }

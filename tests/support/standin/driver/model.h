@@ -51,7 +51,8 @@ struct thread {
   bool per_thread_default; /* what stream 0 means in this call */
   bool failing;            /* this call will report an error whatever it does */
   bool in_callback;
-  struct mark backlog; /* work to run before this call returns */
+  struct mark backlog;         /* work to run before this call returns */
+  const struct launch *launch; /* whose twin is running */
 };
 
 extern struct driver driver;
@@ -138,13 +139,25 @@ void modules_unload_all(struct context *context);
 
 /* work.c, launch.c and copy.c */
 
+struct launch_attributes {
+  unsigned cluster[3]; /* zeros if the launch gave none */
+  bool cooperative;
+};
+
 struct launch {
   struct function *function;
   unsigned grid[3], block[3], shared_bytes;
+  struct launch_attributes attributes;
   standin_kernel_fn twin;
   size_t count;
   void **values; /* one allocation: these pointers, then the sizes, then the bytes */
   size_t *sizes;
+};
+
+/* Where the memory of a copy or a fill was allocated. Pageable memory has zeros. */
+struct origin {
+  const struct context *context;
+  enum block_kind kind;
 };
 
 struct copy {
@@ -159,6 +172,7 @@ struct work {
   CUgraphNodeType type;
   long references;
   struct context *context;
+  struct origin target, source; /* of a copy or a fill */
   union {
     struct launch launch;
     struct copy copy;
@@ -176,8 +190,13 @@ struct work *work_create(CUgraphNodeType type, struct context *context);
 struct work *work_retain(struct work *work);
 void work_release(struct work *work);
 void work_run(struct work *work);
-CUresult launch_create(const CUDA_KERNEL_NODE_PARAMS *params, struct context *context,
-                       struct work **out_work);
+CUresult launch_create(const CUDA_KERNEL_NODE_PARAMS *params, struct launch_attributes attributes,
+                       struct context *context, struct work **out_work);
+struct work *launch_clone(const struct work *work);
+/* For a node, which cannot be empty. */
+CUresult copy_create(const CUDA_MEMCPY3D *params, struct context *context, struct work **out_work);
+CUresult fill_create(const CUDA_MEMSET_NODE_PARAMS *params, struct context *context,
+                     struct work **out_work);
 void launch_run(const struct work *work);
 void copy_run(const struct copy *copy);
 void fill_run(const CUDA_MEMSET_NODE_PARAMS *fill);
@@ -242,7 +261,7 @@ struct event {
 void event_record(struct event *event, struct stream *stream);
 void event_destroy(struct event *event);
 
-/* graph.c, exec.c and user_object.c */
+/* graph.c, node_params.c, exec.c, update.c and user_object.c */
 
 struct node {
   CUgraphNode handle;
@@ -256,20 +275,37 @@ struct node {
 struct graph {
   CUgraph handle;
   uint64_t id;
+  struct node *parent; /* that owns it, or NULL */
   struct list nodes, user_objects;
   bool borrowed; /* belongs to a capture or a node, so the caller cannot destroy it */
   bool embedded, has_memory_nodes;
   CUgraphExec last_exec;
 };
 
+struct exec {
+  CUgraphExec handle;
+  struct context *context;
+  unsigned long long flags;
+  uint64_t source_id; /* of the graph that was instantiated */
+  struct graph *snapshot;
+  struct work *plan;   /* NULL until a launch needs it */
+  struct list effects; /* the plan's memory and event steps, which matter at the time of launch */
+  struct mark last_launch;
+};
+
 struct graph *graph_create(void);
 struct graph *graph_clone(const struct graph *graph);
-struct graph *graph_embed(const struct graph *graph);
+struct graph *graph_embed(const struct graph *graph, struct node *parent);
 void graph_destroy(struct graph *graph);
 /* Takes over the reference to `work`. The dependencies are valid handles. */
 struct node *graph_add(struct graph *graph, struct work *work, const struct list *dependencies);
 CUresult graph_check_nodes(const struct graph *graph, const CUgraphNode *nodes, size_t count);
+/* Makes the work of a kernel, copy or fill node. */
+CUresult node_work_create(const CUgraphNodeParams *params, struct launch_attributes attributes,
+                          struct work **out_work);
 CUgraphNodeType node_type(const struct node *node);
+/* Follows a change to the snapshot. Launches that are queued keep the plan that they have. */
+void exec_forget_plan(struct exec *exec);
 void execs_destroy_all(struct context *context);
 void user_objects_share(struct list *to, const struct list *from);
 void user_objects_release(struct list *objects);

@@ -141,11 +141,9 @@ static void parameter_past_end(void) {
 }
 
 static void kernel_node_form(void) {
-  CUgraphNode node;
   CUDA_KERNEL_NODE_PARAMS params = {0};
   begin_capture();
-  MUST(cuGraphGetNodes(end_capture(), &node, &(size_t){1}));
-  MUST(cuGraphKernelNodeGetParams(node, &params));
+  MUST(cuGraphKernelNodeGetParams(only_node(end_capture()), &params));
   note("same_func", params.func == scene.add);
   note("extra", params.extra != NULL);
   if (params.kernelParams) note("amount", *(unsigned *)params.kernelParams[1]);
@@ -167,18 +165,6 @@ static void memory_graph_limits(void) {
   note("second_exec", cu.cuGraphInstantiateWithFlags(&second, graph, 0));
 }
 
-static void update_refused(void) {
-  CUgraphExecUpdateResultInfo info;
-  begin_capture();
-  CUgraphExec exec = instantiate(end_capture());
-  MUST(cuStreamBeginCapture(scene.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-  require(launch_add(scene.stream, 10), "a captured launch");
-  require(launch_add(scene.stream, 100), "a captured launch");
-  note("update", cu.cuGraphExecUpdate(exec, end_capture(), &info));
-  MUST(cuGraphLaunch(exec, scene.stream));
-  note("counter", read_counter());
-}
-
 const struct probe other_probes[] = {
     {"fork-child", "init=3 alloc=3 exit=0", fork_child},
     {"proc-too-old", "status=0 found=0", proc_too_old},
@@ -194,6 +180,5 @@ const struct probe other_probes[] = {
     {"parameter-past-end", "last=0 next=1", parameter_past_end},
     {"kernel-node-form", "same_func=1 extra=0 amount=1", kernel_node_form},
     {"memory-graph-limits", "clone=801 nest=801 second_exec=801", memory_graph_limits},
-    {"update-refused", "update=910 counter=1", update_refused},
     {0},
 };

@@ -6,6 +6,8 @@
 #include <cuda.h>
 #include <stdbool.h>
 
+#include "standin.h"
+
 /* cuda.h renames some of these by macro, here and at each use alike. All exist from CUDA 12.4. */
 /* clang-format off */
 #define PROBE_CALLS(X)                                                                            \
@@ -23,7 +25,8 @@
   X(cuGraphCreate) X(cuGraphClone) X(cuGraphDestroy) X(cuGraphGetNodes)                           \
   X(cuGraphAddChildGraphNode) X(cuGraphKernelNodeGetParams) X(cuGraphInstantiateWithFlags)        \
   X(cuGraphLaunch) X(cuGraphExecUpdate) X(cuGraphExecDestroy) X(cuMemsetD2D32Async)               \
-  X(cuMemcpy2DAsync)
+  X(cuMemcpy2DAsync) X(cuLaunchKernelEx) X(cuGraphKernelNodeGetAttribute)                         \
+  X(cuGraphExecKernelNodeSetParams) X(cuGraphChildGraphNodeGetGraph)
 /* clang-format on */
 
 #define PROBE_FIELD(name) __typeof__(name) *name;
@@ -48,7 +51,7 @@ struct probe {
 };
 
 /* Each ends with a NULL id. */
-extern const struct probe capture_probes[], unsafe_call_probes[], other_probes[];
+extern const struct probe capture_probes[], unsafe_call_probes[], update_probes[], other_probes[];
 
 /* Adds "label=value" to the observation. */
 void note(const char *label, long long value);
@@ -63,12 +66,18 @@ void require(CUresult status, const char *call);
 #define MUST(call) require(cu.call, #call)
 
 void scene_set_up(void);
+/* One of the stand-in's controls, or NULL on another driver. */
+#define CONTROL(name) ((__typeof__(name) *)find_control(#name))
+void *find_control(const char *name);
+/* For a kernel whose two parameters have these sizes. Does nothing on another driver. */
+void register_twin(const char *name, standin_kernel_fn twin, size_t first, size_t second);
 CUresult launch_add(CUstream stream, unsigned amount);
 unsigned read_counter(void);
 /* Begins a thread-local capture on scene.stream, and captures one launch that adds 1. */
 void begin_capture(void);
 CUgraph end_capture(void);
 CUgraphExec instantiate(CUgraph graph);
+CUgraphNode only_node(CUgraph graph);
 void fork_side_stream(void);
 void on_another_thread(void (*action)(void));
 

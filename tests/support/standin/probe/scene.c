@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include "probe/probe.h"
-#include "standin.h"
 
 struct driver cu;
 struct scene scene;
@@ -27,16 +26,23 @@ static void add_twin(const unsigned grid[3], const unsigned block[3], void **par
   **(unsigned **)params[0] += *(unsigned *)params[1];
 }
 
+static void *library;
+
+void *find_control(const char *name) { return dlsym(library, name); }
+
+void register_twin(const char *name, standin_kernel_fn twin, size_t first, size_t second) {
+  if (!CONTROL(standin_register_kernel)) return;
+  CONTROL(standin_register_kernel)(name, twin, 2, (size_t[]){first, second});
+}
+
 static void load_driver(void) {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library) require(CUDA_ERROR_FILE_NOT_FOUND, dlerror());
 #define QUOTE(name) #name
 #define LOAD(name) \
   if (!(*(void **)&cu.name = dlsym(library, QUOTE(name)))) require(CUDA_ERROR_NOT_FOUND, #name);
   PROBE_CALLS(LOAD)
-  __typeof__(standin_register_kernel) *register_kernel;
-  *(void **)&register_kernel = dlsym(library, "standin_register_kernel");
-  if (register_kernel) register_kernel("add_amount", add_twin, 2, (size_t[]){8, 4});
+  register_twin("add_amount", add_twin, 8, 4);
 }
 
 void scene_set_up(void) {
@@ -84,6 +90,12 @@ CUgraphExec instantiate(CUgraph graph) {
   CUgraphExec exec;
   MUST(cuGraphInstantiateWithFlags(&exec, graph, 0));
   return exec;
+}
+
+CUgraphNode only_node(CUgraph graph) {
+  CUgraphNode node;
+  MUST(cuGraphGetNodes(graph, &node, &(size_t){1}));
+  return node;
 }
 
 void fork_side_stream(void) {

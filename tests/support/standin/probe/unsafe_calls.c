@@ -45,6 +45,10 @@ static CUresult destroy_graph(void) { return cu.cuGraphDestroy(graph); }
 static CUresult destroy_exec(void) { return cu.cuGraphExecDestroy(exec); }
 static CUresult instantiate_graph(void) { return cu.cuGraphInstantiateWithFlags(&exec, graph, 0); }
 
+static CUresult update_exec(void) {
+  return cu.cuGraphExecUpdate(exec, graph, &(CUgraphExecUpdateResultInfo){0});
+}
+
 static void allocation(void) {
   try_in_both_modes("alloc", allocate_device);
   try_in_both_modes("free", free_device);
@@ -67,6 +71,7 @@ static void event_wait(void) {
 static void graph_destruction(void) { try_in_both_modes("destroy", destroy_graph); }
 static void exec_destruction(void) { try_in_both_modes("destroy", destroy_exec); }
 static void instantiation(void) { try_in_both_modes("instantiate", instantiate_graph); }
+static void update(void) { try_in_both_modes("update", update_exec); }
 
 static void note_allocation(void) { note("alloc", allocate_device()); }
 
@@ -106,6 +111,7 @@ const struct probe unsafe_call_probes[] = {
     {"unsafe-graph-destroy", UNSAFE("destroy"), graph_destruction},
     {"unsafe-exec-destroy", UNSAFE("destroy"), exec_destruction},
     {"unsafe-instantiate", UNSAFE("instantiate"), instantiation},
+    {"unsafe-update", UNSAFE("update"), update},
     {"unsafe-invalidates", "alloc=900 end=901", invalidation_by_another_thread},
     {"safe-calls", "info=0 pointer=0 stream=0 event=0 status=1 module=0 end=0", safe_calls},
     {0},

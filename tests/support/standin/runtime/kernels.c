@@ -113,9 +113,21 @@ CUresult model_cudaLaunchKernel(const void *function, dim3 grid, dim3 block, voi
 
 CUresult model_cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *function,
                                    void **values) {
-  REQUIRE(config, INVALID_VALUE);
-  return model_cudaLaunchKernel(function, config->gridDim, config->blockDim, values,
-                                config->dynamicSmemBytes, config->stream);
+  CUkernel kernel;
+  REQUIRE(config && config->dynamicSmemBytes <= UINT32_MAX, INVALID_VALUE);
+  TRY(find_kernel(function, &kernel));
+  const dim3 grid = config->gridDim, block = config->blockDim;
+  const CUlaunchConfig launch = {grid.x,
+                                 grid.y,
+                                 grid.z,
+                                 block.x,
+                                 block.y,
+                                 block.z,
+                                 (unsigned)config->dynamicSmemBytes,
+                                 runtime_stream(config->stream),
+                                 (CUlaunchAttribute *)config->attrs,
+                                 config->numAttrs};
+  return cuLaunchKernelEx(&launch, (CUfunction)kernel, values, NULL);
 }
 
 /* The caller keeps this handle for ever and only passes it back, so it is one that cannot fail. */

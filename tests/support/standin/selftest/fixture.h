@@ -56,6 +56,8 @@ static inline void follow(CUstream follower, CUstream leader) {
   OK(cuStreamWaitEvent(follower, event, 0));
 }
 
+static inline void set_flag(void *flag) { *(int *)flag = 1; }
+
 static inline void begin(void) {
   OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
 }

@@ -168,21 +168,6 @@ static void a_graph_that_frees_its_memory_can_be_relaunched(void) {
   EXPECT(cuStreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
-static void an_update_spares_queued_launches(void) {
-  CUgraphExecUpdateResultInfo info;
-  set_up();
-  begin();
-  OK(launch(stream, 1));
-  CUgraphExec exec = instantiate(end());
-  OK(cuGraphLaunch(exec, stream));
-  begin();
-  OK(launch(stream, 2));
-  OK(cuGraphExecUpdate(exec, end(), &info));
-  OK(cuGraphLaunch(exec, stream));
-  OK(cuStreamSynchronize(stream));
-  EXPECT(peek(number), 12);
-}
-
 static void external_events_order_a_graph_with_other_work(void) {
   CUevent done;
   set_up();
@@ -198,8 +183,6 @@ static void external_events_order_a_graph_with_other_work(void) {
   OK(cuEventSynchronize(done));
   EXPECT(peek(number), 12);
 }
-
-static void set_flag(void *flag) { *(int *)flag = 1; }
 
 static void a_user_object_outlives_the_last_launch(void) {
   CUuserObject object;
@@ -228,7 +211,6 @@ int main(void) {
       TEST(a_graph_can_be_read_back),
       TEST(graph_memory_must_be_freed_before_the_next_launch),
       TEST(a_graph_that_frees_its_memory_can_be_relaunched),
-      TEST(an_update_spares_queued_launches),
       TEST(external_events_order_a_graph_with_other_work),
       TEST(a_user_object_outlives_the_last_launch),
   };
