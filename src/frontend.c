@@ -42,8 +42,9 @@ static bool copies_note_result(rln_cache *cache, const rln_tensor *result) {
   return rlni_copies_note_result(&cache->copies, result);
 }
 
-static rln_status copies_trim(rln_cache *cache, int64_t *shape, int32_t ndim, bool *out_trimmed) {
-  return rlni_copies_trim(&cache->copies, shape, ndim, out_trimmed);
+static rln_status copies_trim(rln_cache *cache, size_t first, size_t end, int64_t *shape,
+                              int32_t ndim, bool *out_trimmed) {
+  return rlni_copies_trim(&cache->copies, first, end, shape, ndim, out_trimmed);
 }
 
 static rln_status copies_end(rln_cache *cache, rln_status status) {

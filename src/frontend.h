@@ -69,7 +69,8 @@ typedef struct {
                              const rlni_copy_hooks *hooks, void *context,
                              rlni_copied_list *out_copied, rlni_refusal *out_refusal);
   bool (*copies_note_result)(rln_cache *cache, const rln_tensor *result);
-  rln_status (*copies_trim)(rln_cache *cache, int64_t *shape, int32_t ndim, bool *out_trimmed);
+  rln_status (*copies_trim)(rln_cache *cache, size_t first, size_t end, int64_t *shape,
+                            int32_t ndim, bool *out_trimmed);
   rln_status (*copies_end)(rln_cache *cache, rln_status status);
 
   /* These four are for a `prepare` hook. Each retains the object that it is given. */

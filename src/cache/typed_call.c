@@ -71,7 +71,7 @@ static rln_status trim_tensor(rlni_copies *copies, rln_object **result) {
   if (!view.strides) rlni_row_major_strides(shape, view.ndim, view.strides = strides);
   view.shape = shape;
   bool trimmed;
-  RLNI_TRY(rlni_copies_trim(copies, shape, view.ndim, &trimmed));
+  RLNI_TRY(rlni_copies_trim(copies, 0, SIZE_MAX, shape, view.ndim, &trimmed));
   if (!trimmed) return RLN_OK;
   rln_object *part;
   RLNI_TRY(rln_tensor_wrap(&view, *result, rlni_object_drop, &part));

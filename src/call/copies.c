@@ -399,8 +399,9 @@ bool rlni_copies_note_result(rlni_copies *self, const rln_tensor *result) {
   return is_in_buffer;
 }
 
-rln_status rlni_copies_trim(rlni_copies *self, int64_t *shape, int32_t ndim, bool *out_trimmed) {
-  return rlni_trim_shape(self->parameters, self->sizes.items, shape, ndim, out_trimmed);
+rln_status rlni_copies_trim(rlni_copies *self, size_t first, size_t end, int64_t *shape,
+                            int32_t ndim, bool *out_trimmed) {
+  return rlni_trim_shape(self->parameters, self->sizes.items, first, end, shape, ndim, out_trimmed);
 }
 
 rln_status rlni_copies_end(rlni_copies *self, rln_status status) {

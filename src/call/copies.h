@@ -43,7 +43,8 @@ rln_status rlni_copies_begin(rlni_copies *copies, rlni_call *call, rln_device de
 bool rlni_copies_note_result(rlni_copies *copies, const rln_tensor *result);
 
 /* rlni_trim_shape, with this call's sizes. */
-rln_status rlni_copies_trim(rlni_copies *copies, int64_t *shape, int32_t ndim, bool *out_trimmed);
+rln_status rlni_copies_trim(rlni_copies *copies, size_t first, size_t end, int64_t *shape,
+                            int32_t ndim, bool *out_trimmed);
 
 /* Copies back, also after a body that failed. `status` is the call's so far; if it is a failure, it
  * is returned and its error is kept. */

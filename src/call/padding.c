@@ -110,17 +110,18 @@ RLNI_COLD static rln_status cannot_trim(const int64_t *shape, int32_t ndim, int3
     snprintf(text + used, sizeof text - used, "%s%" PRId64, i ? ", " : "", shape[i]);
   }
   return rlni_fail(RLN_INVALID_ARGUMENT,
-                   "trim cuts dimension %d of each result, and one of shape (%s) does not have the "
+                   "trim cuts dimension %d of a result whose shape (%s) does not have the "
                    "padded '%s', %" PRId64 ", there",
                    dimension, text, bucket, padded);
 }
 
 rln_status rlni_trim_shape(const rlni_parameters *parameters, const rlni_bucket_size *sizes,
-                           int64_t *shape, int32_t ndim, bool *out_trimmed) {
+                           size_t first, size_t end, int64_t *shape, int32_t ndim,
+                           bool *out_trimmed) {
   int64_t whole[RLN_MAX_DIMENSIONS];
   memcpy(whole, shape, (size_t)ndim * sizeof *shape);
   *out_trimmed = false;
-  for (size_t i = 0; i < parameters->trim_count; i++) {
+  for (size_t i = first; i < end && i < parameters->trim_count; i++) {
     const rlni_bucket_dimension *trim = &parameters->trim[i];
     const rlni_bucket_size *size = &sizes[trim->bucket];
     const int32_t axis = axis_of(trim->dimension, ndim);

@@ -19,8 +19,10 @@ rln_status rlni_pad_shapes(const rlni_parameters *parameters, rlni_copied_list c
 /* Queues a fill of the buffer's padding, if it has any. */
 rln_status rlni_fill_padding(const rlni_parameters *parameters, const rlni_copied *item);
 
-/* Cuts a result's shape back to the real sizes, and says whether that changed it. */
+/* Cuts a result's shape back to the real sizes, and says whether that changed it. It uses those of
+ * the trimmed dimensions that are from `first` and before `end`. */
 rln_status rlni_trim_shape(const rlni_parameters *parameters, const rlni_bucket_size *sizes,
-                           int64_t *shape, int32_t ndim, bool *out_trimmed);
+                           size_t first, size_t end, int64_t *shape, int32_t ndim,
+                           bool *out_trimmed);
 
 #endif

@@ -1,5 +1,6 @@
 """Padding arguments to a few sizes, and trimming results."""
 
+import collections
 import random
 
 import numpy as np
@@ -124,6 +125,50 @@ def test_trim_cuts_each_result_that_has_the_dimension(cpu):
         np.testing.assert_array_equal(result["columns"], x, strict=True)
         assert [np.shape(each) for each in result["others"]] == [(2,), (2, 1), ()]
     assert step.stats().replays == 2
+
+
+Outputs = collections.namedtuple("Outputs", "rows whole")
+CUT = {0: "batch"}
+
+
+@pytest.mark.parametrize(
+    ("nest", "trim", "take"),
+    [
+        (lambda a, b: (a, b), (CUT, None), tuple),
+        (lambda a, b: [[a, a], (b, "text")], [CUT, None], lambda r: (r[0][1], r[1][0])),
+        (lambda a, b: (a, a), (CUT, None), tuple),
+        (lambda a, b: {1: a, 2: b, 3: None}, {1: CUT, 2: None}, lambda r: (r[1], r[2])),
+        (Outputs, {"whole": None, "rows": CUT}, tuple),
+        (
+            lambda a, b: collections.defaultdict(list, more=Outputs(a, b)),
+            {"more": (CUT, {})},
+            lambda r: r["more"],
+        ),
+    ],
+)
+def test_each_result_has_its_own_trim(cpu, nest, trim, take):
+    step = relaunch.graphed(lambda x: nest(echo(x), echo(x)), buckets=BATCH, pad=ROWS, trim=trim)
+    for call, size in enumerate((3, 4, 3, 3)):
+        x = np.full(size, call + 1.0)
+        rows, whole = take(step(put(cpu, x)))
+        assert (list(rows.numpy()), whole.shape) == (list(x), (4,))
+    assert step.stats().replays == 2
+
+
+@pytest.mark.parametrize(
+    ("nest", "trim", "text"),
+    [
+        (lambda a: (a, a, a), (CUT, None), "a sequence of 2, and the result a tuple of 3"),
+        (lambda a: {"a": a}, (CUT,), "a sequence of 1, and the result a dict"),
+        (lambda a: a, (CUT,), "has parts where the result is a Tensor"),
+        (lambda a: [a], {"a": CUT}, "a list with no names"),
+        (lambda a: {"a": a, "b": [a]}, {"a": CUT}, "nothing of the result's 'b'"),
+    ],
+)
+def test_a_trim_that_does_not_fit_the_result_is_an_error(cpu, nest, trim, text):
+    step = relaunch.graphed(lambda x: nest(echo(x)), buckets=BATCH, pad=ROWS, trim=trim)
+    with pytest.raises(ValueError, match=text):
+        step(put(cpu, np.ones(3)))
 
 
 def test_sizes_that_do_not_fit_are_named(cpu):

@@ -99,6 +99,108 @@ def test_containers_are_new_on_every_call_and_keep_their_types(machine):
     assert step.stats().replays == 3
 
 
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class Labelled(collections.OrderedDict):
+    def __init__(self, value):
+        super().__init__(value=value, other=None)
+        self.label = "twice"
+
+
+class Row(list):
+    label = None
+
+
+def row_of(value):
+    row = Row([value])
+    row.label = "twice"
+    return row
+
+
+SUBCLASSES = {
+    "attributes": (lambda out: Attributes(value=out), lambda r: r.value),
+    "labelled": (Labelled, lambda r: r.label == "twice" and r.popitem(last=False)[1]),
+    "default": (lambda out: collections.defaultdict(int, a=out), lambda r: r["b"] or r["a"]),
+    "user": (lambda out: collections.UserDict(a=out), lambda r: r["a"]),
+    "list": (row_of, lambda r: r.label == "twice" and r.pop()),
+}
+
+
+@pytest.mark.parametrize("name", SUBCLASSES)
+def test_a_subclass_of_a_container_keeps_its_type_and_its_state(cpu, name):
+    (wrap, take), double, x = SUBCLASSES[name], doubler(cpu).__wrapped__, cpu.new()
+    step = relaunch.graphed(lambda x: wrap(double(x)))
+    results = [step(x.fill_(i)) for i in range(5)]
+    assert {type(each) for each in results} == {type(wrap(x))}
+    assert [cpu.read(take(each)) for each in results] == [0, 2, 4, 6, 8]
+    assert step.stats().replays == 3
+
+
+def test_such_an_object_from_outside_is_returned_itself(cpu):
+    x, y, state = cpu.new(1), cpu.new(), {}
+    step = relaunch.graphed(lambda: (cpu.axpy(1.0, x, y), state["log"])[1])
+    for state["log"] in [Attributes()] * 4 + [Attributes()] * 4:
+        assert step() is state["log"]
+    assert step.stats().replays == 4
+
+
+class Metres(np.ndarray):
+    def __array_finalize__(self, source):
+        self.unit = getattr(source, "unit", "m")
+
+
+def doubled_array(cpu, x):
+    out = np.empty((1, 4))
+    relaunch.from_dlpack(out).fill_(0)
+    cpu.axpy(2.0, x, out)
+    return out
+
+
+def test_a_subclass_of_numpys_keeps_its_type_and_its_attributes(cpu):
+    @relaunch.graphed
+    def step(x):
+        out = doubled_array(cpu, x).view(Metres)
+        out.unit = "km"
+        return out, x.view(Metres)
+
+    x = np.zeros(1)
+    results = [step(x) for x[0] in range(5)]
+    assert [(type(r), r.unit, r[0, 0]) for r, _ in results] == [
+        (Metres, "km", 2 * i) for i in range(5)
+    ]
+    assert all(type(view) is Metres and np.shares_memory(view, x) for _, view in results)
+    assert step.stats().replays == 3
+
+
+def test_arrays_that_share_memory_are_copied_together(cpu):
+    @relaunch.graphed
+    def step(x):
+        out = doubled_array(cpu, x)[0]
+        return out[:3], out[::-1], out.view(np.uint8)[15:16]
+
+    x = np.zeros(1)
+    for i, (front, backwards, byte) in enumerate([step(x) for x[0] in range(5)]):
+        front[1] = 2.0
+        assert (list(backwards), byte[0]) == ([0, 0, 2, 2 * i], 0x40)
+    assert step.stats().replays == 3
+
+
+def test_other_tensors_that_share_memory_are_returned_eagerly(cpu):
+    @relaunch.graphed(strict=True)
+    def step(x):
+        out = doubled_array(cpu, x)
+        return out, relaunch.from_dlpack(out)
+
+    x = np.ones(1)
+    with warns("share memory"):
+        results = [step(x) for _ in range(4)]
+    assert all(np.shares_memory(array, np.from_dlpack(tensor)) for array, tensor in results)
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, relaunch.from_dlpack])
 def test_a_constant_result_is_replayed(cpu, wrap):
     x, y = wrap(np.ones(3)), wrap(np.zeros(3))

@@ -8,11 +8,11 @@ static rln_cache *cache_of(PyObject *self) { return ((rlnp_cache *)self)->cache;
 static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   rln_cache_options options = {.struct_size = sizeof options};
   unsigned long long max_bytes;
-  int strict;
+  int strict, has_nested_trim;
   PyObject *parameters, *buckets, *trim;
-  if (!PyArg_ParseTuple(args, "yIKIpO!O!O!", &options.name, &options.max_graphs, &max_bytes,
+  if (!PyArg_ParseTuple(args, "yIKIpO!O!O!p", &options.name, &options.max_graphs, &max_bytes,
                         &options.check, &strict, &PyTuple_Type, &parameters, &PyTuple_Type,
-                        &buckets, &PyTuple_Type, &trim)) {
+                        &buckets, &PyTuple_Type, &trim, &has_nested_trim)) {
     return NULL;
   }
   options.max_bytes = max_bytes;
@@ -23,7 +23,8 @@ static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     for (size_t i = 0; i < options.parameter_count; i++) {
       self->has_copies |= options.parameters[i].flags & RLN_PARAMETER_COPY;
     }
-    self->has_trim = options.trim_count;
+    self->trim_count = options.trim_count;
+    self->has_nested_trim = has_nested_trim;
     const rln_status status = rln_cache_create(&options, &self->cache);
     if (status != RLN_OK) rlnp_raise(status);
     if (status != RLN_OK || !(self->buffers = PyDict_New())) Py_CLEAR(self);

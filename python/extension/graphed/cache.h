@@ -7,7 +7,9 @@
 typedef struct {
   PyObject ob_base;
   rln_cache *cache;
-  bool has_copies, has_trim;
+  bool has_copies;
+  bool has_nested_trim; /* each part of a result has its own trimmed dimensions */
+  size_t trim_count;
   PyObject *buffers; /* a dict of the objects that copies.c has made over its buffers, or NULL */
   /* Its graphs' results, notes and breaks, which may refer back to whatever holds the cache. */
   rlnp_holders holders;

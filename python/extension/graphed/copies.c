@@ -188,7 +188,7 @@ static PyObject *leading_part(PyObject *tensor, const int64_t *shape, const int6
 }
 
 /* Takes `tensor`. */
-static PyObject *trim(const rlnp_call *call, PyObject *tensor) {
+static PyObject *trim(const rlnp_call *call, PyObject *tensor, size_t first, size_t end) {
   int64_t whole[RLN_MAX_DIMENSIONS], shape[RLN_MAX_DIMENSIONS];
   PyObject *sizes = rlnp_optional_attribute(tensor, "shape");
   const int ndim = sizes ? rlnp_sizes_read(sizes, "a shape", whole) : PyErr_Occurred() ? -1 : 0;
@@ -198,7 +198,7 @@ static PyObject *trim(const rlnp_call *call, PyObject *tensor) {
     bool trimmed;
     memcpy(shape, whole, (size_t)ndim * sizeof *shape);
     const rln_status status =
-        rlni_core.copies_trim(call->callee->cache->cache, shape, ndim, &trimmed);
+        rlni_core.copies_trim(call->callee->cache->cache, first, end, shape, ndim, &trimmed);
     result = status != RLN_OK ? rlnp_raise(status)
              : trimmed        ? leading_part(tensor, shape, whole, ndim)
                               : Py_NewRef(tensor);
@@ -207,7 +207,8 @@ static PyObject *trim(const rlnp_call *call, PyObject *tensor) {
   return result;
 }
 
-static PyObject *deliver_tensor(const rlnp_call *call, PyObject *tensor) {
+/* `first` and `end` choose among the trimmed dimensions. */
+static PyObject *deliver_tensor(const rlnp_call *call, PyObject *tensor, size_t first, size_t end) {
   for (size_t i = 0; call->buffers && i < call->copied.count; i++) {
     if (tensor != PyTuple_GET_ITEM(call->buffers, i)) continue;
     return Py_NewRef(call->arguments.leaves[leaf_of(call, &call->copied.items[i], 0)].object);
@@ -220,12 +221,15 @@ static PyObject *deliver_tensor(const rlnp_call *call, PyObject *tensor) {
       found > 0 && rlni_core.copies_note_result(call->callee->cache->cache, &view.tensor);
   if (found > 0) rlnp_view_close(&view);
   PyObject *own = is_in_buffer ? call_python("clone", "(O)", tensor) : Py_NewRef(tensor);
-  return own && call->callee->cache->has_trim ? trim(call, own) : own;
+  return own && first < end ? trim(call, own, first, end) : own;
 }
 
-PyObject *rlnp_deliver_tensor(PyObject *Py_UNUSED(module), PyObject *tensor) {
+PyObject *rlnp_deliver_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
   const rlnp_call *call = rlnp_current_call;
-  if (call && call->copied.count) return deliver_tensor(call, tensor);
+  PyObject *tensor;
+  unsigned first, end;
+  if (!PyArg_ParseTuple(args, "OII", &tensor, &first, &end)) return NULL;
+  if (call && call->copied.count) return deliver_tensor(call, tensor, first, end);
   return PyErr_Format(PyExc_RuntimeError, "no call with copies is under way");
 }
 
@@ -237,8 +241,11 @@ static PyObject *deliver(const rlnp_call *call, PyObject *result) {
     if (!done) return NULL;
   }
   if (result == Py_None) return Py_NewRef(result);
+  const rlnp_cache *cache = call->callee->cache;
   const bool is_tensor = Py_IS_TYPE(result, rlnp_ndarray_type) || rlnp_tensor_object(result);
-  return is_tensor ? deliver_tensor(call, result) : call_python("deliver", "(O)", result);
+  return is_tensor && !cache->has_nested_trim
+             ? deliver_tensor(call, result, 0, cache->trim_count)
+             : call_python("deliver", "(OO)", call->callee->wrapped, result);
 }
 
 /* A run may have shown that the function writes to a copied tensor's memory by another way. */

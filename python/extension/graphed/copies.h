@@ -25,7 +25,8 @@ RLNI_INLINE int rlnp_use_buffers(rlnp_call *call) {
 /* The call's leaves as the function has them, with the buffers in place, in a new list. */
 PyObject *rlnp_call_leaves(rlnp_call *call);
 
-/* _core._deliver(tensor): one tensor of the innermost call's result, as the caller gets it. */
-PyObject *rlnp_deliver_tensor(PyObject *module, PyObject *tensor);
+/* _core._deliver(tensor, first, end): one tensor of the innermost call's result, as the caller gets
+ * it. */
+PyObject *rlnp_deliver_tensor(PyObject *module, PyObject *args);
 
 #endif

@@ -106,7 +106,7 @@ static PyMethodDef functions[] = {
     {"_exchange_calls", rlnp_exchange_calls, METH_O, "Follows a switch of greenlets."},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
-    {"_deliver", rlnp_deliver_tensor, METH_O, "A tensor of a result, as the caller gets it."},
+    {"_deliver", rlnp_deliver_tensor, METH_VARARGS, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
     {0}};
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
 from .. import _core
 from .dlpack import DLPack
+
+_ALIGNMENT = 16
 
 
 class _Borrowed:
@@ -34,6 +36,23 @@ class NumPy(DLPack):
 
     def clone(self, tensor: Any) -> Any:
         return _core._copy(numpy.empty_like(tensor), tensor)
+
+    def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
+        spans = [self.memory(each) for each in tensors]
+        begin = min(span.begin for span in spans if span) & -_ALIGNMENT
+        size = max(span.end for span in spans if span) - begin
+        # The bytes before the first element only keep the others aligned, and are never read.
+        skipped = min(span.begin for span in spans if span) - begin
+        interface = {"version": 3, "data": (begin + skipped, True), "shape": (size - skipped,)}
+        source = numpy.asarray(_Borrowed({**interface, "typestr": "|u1"}, tensors))
+        views = [(t.shape, t.dtype, t.ctypes.data - begin, t.strides) for t in tensors]
+
+        def clone() -> list[Any]:
+            copy = numpy.empty(size, numpy.uint8)
+            _core._copy(copy[skipped:], source)
+            return [numpy.ndarray(shape, dtype, copy, *rest) for shape, dtype, *rest in views]
+
+        return clone
 
     def adopt(self, tensor: _core.Tensor, like: Any) -> Any:
         # NumPy's own DLPack lacks the dtypes of ml_dtypes.

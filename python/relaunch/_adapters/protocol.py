@@ -284,6 +284,14 @@ class Adapter(Protocol):
     def clone(self, tensor: Any) -> Any:
         """A new tensor with the same values, copied in the order of the current stream."""
 
+    def cloner(self, tensor: Any) -> Callable[[object], Any]:
+        """A function that ignores its argument and clones `tensor`. Each replay calls it."""
+        return lambda _: self.clone(tensor)
+
+    def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
+        """A function that clones these tensors, so that the clones overlap as they do."""
+        return None
+
     def copy(self, to: Any, source: Any) -> None: ...
 
     def can_adopt(self, like: Any) -> bool:

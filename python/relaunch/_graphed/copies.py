@@ -12,7 +12,8 @@ from .. import _core
 from .._adapters.lookup import adapter_of, memory_of
 from .guards.mentions import Mentions
 from .guards.values import ATOMS, Category, category_of
-from .trees import TooLargeError, Tree, flatten
+from .trees import MAX_DEPTH, TooLargeError, Tree, flatten, split_new
+from .trims import Span, Trim, trims_of
 
 if TYPE_CHECKING:
     from .observer import WrappedFunction
@@ -118,18 +119,35 @@ def check_unchanged(
             )
 
 
-def _deliver_leaf(leaf: Any) -> Any:
-    is_tensor = hasattr(leaf, "shape") or adapter_of(leaf).has_own_keys
-    return _core._deliver(leaf) if is_tensor else leaf
+def _deliver_leaf(leaf: Any, trim: Trim | str) -> Any:
+    if not hasattr(leaf, "shape") and not adapter_of(leaf).has_own_keys:
+        return leaf
+    if isinstance(trim, Span):
+        return _core._deliver(leaf, *trim)
+    kind = type(leaf).__name__
+    raise ValueError(
+        trim if isinstance(trim, str) else f"trim has parts where the result is a {kind}"
+    )
 
 
-def deliver(result: Any) -> Any:
+def _deliver(value: Any, trim: Trim | str, made: dict[tuple[int, object], Any], depth: int) -> Any:
+    """What is in the result twice is delivered once, and what needs no change is not made again."""
+    key = id(value), trim if isinstance(trim, Span) else id(trim)
+    if key in made:
+        return made[key]
+    made[key] = value
+    if parts := None if depth > MAX_DEPTH else split_new(value):
+        _, items, join = parts
+        trims = [trim] * len(items) if isinstance(trim, str) else trims_of(trim, value, parts)
+        given = [_deliver(*pair, made, depth + 1) for pair in zip(items, trims, strict=True)]
+        made[key] = value if all(map(operator.is_, given, items)) else join(given)
+    else:
+        made[key] = _deliver_leaf(value, trim)
+    return made[key]
+
+
+def deliver(wrapped: WrappedFunction, result: Any) -> Any:
     """The result as the caller gets it: trimmed, and with none of the buffers in it."""
-    if hasattr(result, "__dlpack__"):
-        return _deliver_leaf(result)
-    leaves, _, build = _tree_of(result)
-    distinct = {id(leaf): leaf for leaf in leaves}
-    made = {identity: _deliver_leaf(leaf) for identity, leaf in distinct.items()}
-    if all(made[identity] is leaf for identity, leaf in distinct.items()):
-        return result
-    return build(made[id(leaf)] for leaf in leaves)
+    if hasattr(type(result), "__dlpack__"):
+        return _deliver_leaf(result, wrapped.trim)
+    return _deliver(result, wrapped.trim, {}, 0)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy as copying
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from .. import _core
@@ -13,8 +15,10 @@ from .._adapters.protocol import Options
 from .breaks import Call, add_break
 from .controls import Controls, new_cache
 from .method import GraphedMethod
+from .module_proxy import ModuleProxy
 from .observer import WrappedFunction
 from .parameters import Pad, bucket_for, positional_names, read_parameters
+from .trims import Trim
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .._adapters.torch.pool import Pool
+
+    _Trim = Mapping[Any, Any] | tuple[Any, ...] | list[Any] | None
 
     class _Options(TypedDict, total=False):
         device: object
@@ -35,7 +41,7 @@ if TYPE_CHECKING:
         copy: Iterable[str]
         buckets: Mapping[str, Iterable[int]] | None
         pad: Mapping[str, Pad] | None
-        trim: Mapping[int, str] | None
+        trim: _Trim
         pool: Pool | None
         generators: Iterable[Any]
 
@@ -59,6 +65,17 @@ def _signed(function: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(function, "forward", function) if _module_of(function) is function else function
 
 
+def _has_state(function: object) -> bool:
+    """Whether it is, or is a method of, an object that a deep copy would not share."""
+    if isinstance(function, (types.MethodType, GraphedMethod)):
+        return not isinstance(function.__self__, type)
+    return isinstance(function, functools.partial) or inspect.isfunction(type(function).__call__)
+
+
+def _graph_again(function: Callable[P, R], options: dict[str, Any]) -> Graphed[P, R]:
+    return graphed(function, **options)
+
+
 class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
     """A function under `graphed`.
 
@@ -75,12 +92,14 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         device: object,
         key: Callable[..., object] | None,
         options: Options,
+        trim: Trim,
+        given: dict[str, Any],
     ) -> None:
         names = positional_names(_signed(function))
         functools.update_wrapper(self, function, updated=())
-        self._cache = cache
+        self._cache, self._given = cache, given
         self._wrapped = WrappedFunction(
-            _name_of(function), function, _signed(function), names, cache, options
+            _name_of(function), function, _signed(function), names, cache, options, trim
         )
         guards = [self._wrapped.guard_sets.table] if self._wrapped.guard_sets else []
         module = _module_of(function)
@@ -89,6 +108,7 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
     if TYPE_CHECKING:
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def precapture(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Makes one real call, and leaves a graph for these arguments."""
@@ -99,15 +119,36 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         """The padded size that a call of these sizes would get."""
         return bucket_for(self._cache.bucket_for, sizes)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else GraphedMethod(self, instance)
-
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if _has_state(self.__wrapped__):
+            # The copy has its own weights, and so starts with no graphs.
+            return _graph_again, (self.__wrapped__, self._given)
         # Like a function, it is pickled by name, and a copy of it is the same object.
         return getattr(self, "__qualname__", self._wrapped.name)
 
     def __repr__(self) -> str:
         return f"<graphed {self._wrapped.name}>"
+
+
+class GraphedFunction(Graphed[P, R]):
+    """It can be a method."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else GraphedMethod(self, instance)
+
+    def __copy__(self) -> GraphedFunction[P, R]:
+        return self
+
+
+class GraphedModule(ModuleProxy, Graphed[P, R]):
+    """It is no Module itself, since that would add keys to the checkpoints of its owner."""
+
+    def __init__(self, *details: Any) -> None:
+        super().__init__(*details)
+        self._is_forwarding = True
+
+    def __copy__(self) -> Graphed[P, R]:
+        return _graph_again(copying.copy(self.__wrapped__), self._given)
 
 
 @overload
@@ -129,7 +170,7 @@ def graphed(
     copy: Iterable[str] = (),
     buckets: Mapping[str, Iterable[int]] | None = None,
     pad: Mapping[str, Pad] | None = None,
-    trim: Mapping[int, str] | None = None,
+    trim: _Trim = None,
     pool: Pool | None = None,
     generators: Iterable[Any] = (),
 ) -> Any:
@@ -145,6 +186,8 @@ def graphed(
         makes what only a guard objects to an error under `strict`, and not just a warning.
     copy, buckets, pad, trim: pass these arguments through buffers that the cache owns.
     pool, generators: PyTorch's memory pool, and its random generators other than the default.
+
+    A graphed PyTorch module also has the module's attributes and methods.
 
     Tensor arguments and guarded tensors are not kept alive. Other buffers that a graph uses are.
     """
@@ -171,16 +214,24 @@ def graphed(
             )
     options = Options(outputs, max_bytes, pool, generators, guards, key is not None)
 
+    # A copy of the function is made from these, so an iterator must not be used up.
+    copy = copy if isinstance(copy, str) else tuple(copy or ())
+    if isinstance(buckets, Mapping):
+        buckets = {n: tuple(s) if isinstance(s, Iterator) else s for n, s in buckets.items()}
+    given = {name: value for name, value in locals().items() if name in _OPTION_NAMES}
+
     def decorate(function: Callable[P, R]) -> Graphed[P, R]:
         if not callable(function):
             raise TypeError(f"graphed takes a function, not {type(function).__name__}")
-        parameters = read_parameters(
-            _signed(function), copy or (), buckets or {}, pad or {}, trim or {}
-        )
+        parameters, trims = read_parameters(_signed(function), copy, buckets or {}, pad or {}, trim)
         cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict, parameters)
-        return Graphed(function, cache, device, key, options)
+        cls = GraphedModule if _module_of(function) is function else GraphedFunction
+        return cls(function, cache, device, key, options, trims, given)
 
     return decorate if function is None else decorate(function)
+
+
+_OPTION_NAMES = inspect.signature(graphed).parameters.keys() - {"function"}
 
 
 def eager(function: Callable[P, R], /) -> Callable[P, R]:

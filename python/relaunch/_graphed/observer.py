@@ -24,6 +24,7 @@ from .guards.sets import GuardSets
 from .identities import Identities, Pin
 from .results import Arguments, RefusedError, plan_result
 from .state import State
+from .trims import WHOLE, Trim
 
 
 class GraphWarning(UserWarning):
@@ -52,9 +53,11 @@ class WrappedFunction:
         names: Sequence[str],
         cache: _core.Cache,
         options: Options,
+        trim: Trim = WHOLE,
     ) -> None:
         self.name, self.function, self.names, self.options = name, function, names, options
         self._source = source  # It is the function, or the `forward` that a module would call.
+        self.trim = trim
         self.shared = Notes()
         self.identities = Identities(cache)
         self.guard_sets = (
@@ -174,11 +177,10 @@ class Observer:
         if capture.refused:
             return value, None
         try:
-            result = plan_result(
-                self._run, self._arguments, value, not has_shared_results(self._run)
-            )
+            is_typical = not has_shared_results(self._run)
+            result = plan_result(self._run, self._arguments, value, is_typical, self._state.found)
         except RefusedError as refusal:
-            capture.refuse(*refusal.args)
+            capture.refuse(*refusal.args, mild=refusal.is_mild)
             return value, None
         self._temporaries = result.temporaries
         if self._wrapped.options.fills_outputs and not capture.recording:

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from .trims import Span, Trim, read_trim
+
 
 def _integer(what: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
@@ -64,11 +66,12 @@ class Parameter(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    """The last three arguments of `_core.Cache`. The core checks what they say of one another."""
+    """The last arguments of `_core.Cache`. The core checks what they say of one another."""
 
     items: tuple[Parameter, ...] = ()
     buckets: tuple[tuple[bytes, tuple[int, ...]], ...] = ()
     trim: _Dimensions = ()
+    has_nested_trim: bool = False
 
 
 def _encoded(dimensions: Mapping[int, str]) -> _Dimensions:
@@ -99,8 +102,8 @@ def read_parameters(
     copy: Iterable[str],
     buckets: Mapping[str, Iterable[int]],
     pad: Mapping[str, Pad],
-    trim: Mapping[int, str],
-) -> Parameters:
+    trim: object,
+) -> tuple[Parameters, Trim]:
     if not isinstance(buckets, Mapping):
         raise TypeError("buckets maps names to sizes, as {'batch': [1, 2, 4]} does")
     if not isinstance(pad, Mapping) or not all(isinstance(each, Pad) for each in pad.values()):
@@ -119,11 +122,14 @@ def read_parameters(
             return plain
         return plain._replace(padded=_encoded(pad[name].dimensions), fill=pad[name].fill)
 
+    trimmed: list[tuple[Any, str]] = []
+    trims = read_trim(trim, trimmed)
     return Parameters(
         (*map(parameter, dict.fromkeys([*positional, *copied])), Parameter(b"args", is_rest=True)),
         tuple((encode_name(name), _sizes(name, sizes)) for name, sizes in buckets.items()),
-        _encoded(_dimensions("trim", trim)),
-    )
+        tuple((_integer("a dimension of trim", at), encode_name(name)) for at, name in trimmed),
+        not isinstance(trims, Span),
+    ), trims
 
 
 def bucket_for(

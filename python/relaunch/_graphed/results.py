@@ -5,13 +5,13 @@ from __future__ import annotations
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._adapters.lookup import adapter_of, can_clone, memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
 from .._reasons import Reason
-from .trees import TooLargeError, flatten
+from .trees import TooLargeError, flatten, split, split_new
 
 # A source makes a value from the leaves of a call's key, which are its tensors and its objects.
 Source = Callable[[Sequence[Any]], Any]
@@ -19,6 +19,10 @@ Source = Callable[[Sequence[Any]], Any]
 
 class RefusedError(Exception):
     """The call cannot be replayed. The arguments are a Reason and its text."""
+
+    def __init__(self, reason: Reason, text: str, *, is_mild: bool = False) -> None:
+        super().__init__(reason, text)
+        self.is_mild = is_mild
 
 
 def constant(value: object) -> Source:
@@ -61,6 +65,12 @@ def _is_number(value: object) -> bool:
     return isinstance(value, (numbers.Number, getattr(sys.modules.get("numpy"), "generic", int)))
 
 
+def _is_value(value: object) -> bool:
+    """Whether it cannot change, so that an equal one would do as well."""
+    torchs = (getattr(sys.modules.get("torch"), name, ()) for name in ("Size", "device"))
+    return _is_number(value) or isinstance(value, (str, bytes, *torchs))
+
+
 class _Part(NamedTuple):
     """One leaf of a result. Two runs agree on it if they share any of its marks."""
 
@@ -69,6 +79,7 @@ class _Part(NamedTuple):
     source: Source | None = None  # If there is none, every replay returns the value itself.
     copies_outside: bool = False
     is_temporary: bool = False
+    cloned: Memory | None = None  # The memory that the source copies.
 
 
 def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory) -> _Part:
@@ -96,8 +107,29 @@ def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory)
         raise RefusedError(
             Reason.RESULT, f"a {type(tensor).__name__} cannot be copied: try outputs='reuse'"
         )
-    clone = adapter_of(tensor).clone
-    return _Part(tensor, marks, lambda _: clone(tensor), not is_temporary, is_temporary)
+    clone = adapter_of(tensor).cloner(tensor)
+    return _Part(tensor, marks, clone, not is_temporary, is_temporary, memory)
+
+
+def _subclass_part(run: Run, arguments: Arguments, array: Any, memory: Memory) -> _Part:
+    """An array of a subclass of NumPy's is a plain array, with a class and perhaps attributes."""
+    ndarray, cls = sys.modules["numpy"].ndarray, type(array)
+    part = _tensor_part(run, arguments, ndarray.view(array, ndarray), memory)
+    if (plain := part.source) is None:
+        return part._replace(value=array)
+    attributes = getattr(array, "__dict__", {})
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    if has_slots or not all(each is None or _is_value(each) for each in attributes.values()):
+        raise RefusedError(Reason.RESULT, f"a {cls.__name__} cannot be copied: try outputs='reuse'")
+
+    def make(leaves: Sequence[Any]) -> Any:
+        made = ndarray.view(plain(leaves), cls)
+        if attributes:
+            vars(made).update(attributes)
+        return made
+
+    marks = tuple((mark, cls, dict(attributes)) for mark in part.marks)
+    return part._replace(value=array if part.cloned else None, marks=marks, source=make)
 
 
 def _part(run: Run, arguments: Arguments, value: object) -> _Part:
@@ -105,6 +137,9 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
         place = arguments.places[id(value)]
         return _Part(None, (place,), operator.itemgetter(place))
     if memory := memory_of(value):
+        ndarray = getattr(sys.modules.get("numpy"), "ndarray", ())
+        if isinstance(value, ndarray) and type(value) is not ndarray:
+            return _subclass_part(run, arguments, value, memory)
         return _tensor_part(run, arguments, value, memory)
     if _is_number(value) and not all(
         adapter_of(arguments.leaves[place]).shows_host_reads
@@ -114,7 +149,7 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
         raise RefusedError(
             Reason.HOST_CODE, "host code made a number in the result, perhaps from a tensor"
         )
-    if _is_number(value) or isinstance(value, (str, bytes)):
+    if _is_value(value):
         return _Part(value, ((type(value), value),))
     return _Part(value, (("object", id(value)),))
 
@@ -145,16 +180,68 @@ def _compare(run: Run, form: list[object], parts: list[_Part]) -> None:
             )
 
 
+def _overlapping(parts: Sequence[_Part]) -> list[list[int]]:
+    """The places of the parts that are copied from the same memory, in groups."""
+    spans = [(p.cloned, at) for at, p in enumerate(parts) if p.cloned]
+    groups: list[list[int]] = []
+    end, on_host = 0, False
+    for memory, place in sorted(spans, key=lambda pair: (pair[0].on_host, pair[0].begin)):
+        if memory.begin == memory.end:
+            continue
+        if memory.begin >= end or memory.on_host != on_host:
+            groups.append([])
+            end = 0
+        groups[-1].append(place)
+        end, on_host = max(end, memory.end), memory.on_host
+    return [group for group in groups if len(group) > 1]
+
+
+def _cloner_of_views(tensors: list[Any]) -> Callable[[], list[Any]]:
+    adapter = adapter_of(tensors[0])
+    are_alike = all(adapter_of(each) is adapter for each in tensors)
+    if are_alike and (clone := adapter.cloner_of_views(tensors)):
+        return clone
+    text = "tensors in the result share memory, and their copies would not: try outputs='reuse'"
+    raise RefusedError(Reason.RESULT, text, is_mild=True)
+
+
+def _maker(parts: list[_Part], order: list[int], build: Callable[[Iterator[Any]], Any]) -> Source:
+    """`order` has the place among the parts of each leaf of the result."""
+    groups = [(g, _cloner_of_views([parts[at].value for at in g])) for g in _overlapping(parts)]
+    grouped = {place for group, _ in groups for place in group}
+    constants = [None if part.source else part.value for part in parts]
+    sources = [(at, p.source) for at, p in enumerate(parts) if p.source and at not in grouped]
+    is_in_order = order == list(range(len(parts)))
+
+    def make(leaves: Sequence[Any]) -> Any:
+        values = constants.copy()
+        for place, source in sources:
+            values[place] = source(leaves)
+        for group, clone in groups:
+            for place, tensor in zip(group, clone(), strict=True):
+                values[place] = tensor
+        return build(iter(values) if is_in_order else map(values.__getitem__, order))
+
+    return make
+
+
 class Result(NamedTuple):
     plan: object  # It is None, a leaf's index, a tuple of one constant, or a Source.
     temporaries: list[Any]
     copies_outside: bool
 
 
-def plan_result(run: Run, arguments: Arguments, value: object, is_typical: bool) -> Result:
-    """Unless the run `is_typical`, the next one may give its result in other memory."""
+def plan_result(
+    run: Run, arguments: Arguments, value: object, is_typical: bool, found: Callable[[object], bool]
+) -> Result:
+    """Unless the run `is_typical`, the next one may give its result in other memory.
+
+    `found` says whether an object is from outside the run.
+    """
     try:
-        leaves, form, build = flatten(value, arguments.__contains__)
+        leaves, form, build = flatten(
+            value, arguments.__contains__, lambda each: (split if found(each) else split_new)(each)
+        )
     except TooLargeError as error:
         raise RefusedError(Reason.RESULT, f"the result {error}") from None
     # What is returned twice is copied once.
@@ -164,12 +251,7 @@ def plan_result(run: Run, arguments: Arguments, value: object, is_typical: bool)
     parts = [_part(run, arguments, leaf) for leaf in distinct.values()]
     if is_typical:
         _compare(run, [*form, order], parts)
-    sources = [part.source or constant(part.value) for part in parts]
-
-    def make(leaves: Sequence[Any]) -> Any:
-        values = [source(leaves) for source in sources]
-        return build(map(values.__getitem__, order))
-
+    make = _maker(parts, order, build)
     plan: object = make
     if value is None:
         plan = None

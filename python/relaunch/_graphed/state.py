@@ -147,6 +147,10 @@ class State:
         finally:
             _log_native_calls(self._listener.natives)
 
+    def found(self, value: object) -> bool:
+        """Whether the run found `value` outside itself. Otherwise it has made it."""
+        return id(value) in self._tree.known
+
     def run_break(
         self, name: str, function: object, arguments: Sequence[object], run: Callable[[], Any]
     ) -> Any:

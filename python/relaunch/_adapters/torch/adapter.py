@@ -260,6 +260,38 @@ class Torch(Adapter):
         with on_current_stream(_cuda_device(tensor.get_device())):
             return tensor.clone()
 
+    def cloner(self, tensor: Any) -> Callable[[object], Any]:
+        if tensor.is_cpu:
+            return lambda _: self.clone(tensor)
+        index, clone = tensor.get_device(), tensor.clone
+        device = _cuda_device(index)
+        return lambda _: (
+            clone() if _torchs_stream(index) == _our_stream(device) else self.clone(tensor)
+        )
+
+    def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
+        storage = tensors[0].untyped_storage()
+        for t in tensors:
+            is_usual = type(t) in _PLAIN_TYPES and not t.is_conj() and not t.is_neg()
+            if not is_usual or t.untyped_storage()._cdata != storage._cdata:
+                return None
+        # Each tensor begins a whole number of its elements after the copy does.
+        widest = max(tensor.element_size() for tensor in tensors)
+        first = min(t.storage_offset() * t.element_size() for t in tensors) // widest * widest
+        size = max(span(t)[1] for t in tensors) - storage.data_ptr() - first
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device)
+        clone_whole = self.cloner(whole.set_(storage, first, (size,)))
+        views = [
+            (t.new_empty, t.storage_offset() - first // t.element_size(), t.shape, t.stride())
+            for t in tensors
+        ]
+
+        def clone() -> list[Any]:
+            copy = clone_whole(None).untyped_storage()
+            return [new(0).set_(copy, *layout) for new, *layout in views]
+
+        return clone
+
     def copy(self, to: Any, source: Any) -> None:
         if to.is_cpu and source.is_cpu:
             _core._copy(to, source.detach())

@@ -48,6 +48,9 @@ class Pool:
     def __init__(self) -> None:
         self._devices: dict[_core.Device, DevicePool] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Pool, ()  # A copy is for other graphs.
+
     def _on(self, device: _core.Device) -> DevicePool:
         return self._devices.get(device) or self._devices.setdefault(
             device, DevicePool(_core.ReplayOrder(device))

@@ -184,7 +184,8 @@ class Calls:
             return name in STORING
         elif holder and type(call.callee) is weakref.ref:
             tree.read(holder, Kind.REFERENT)
-        elif holder and name == "get" and call.package == "_contextvars":
+        elif holder and name in ("get", "set") and call.package == "_contextvars":
+            # Read before it is set, so that a value which the run made is not taken for state.
             tree.read(holder, Kind.CALL, (_value_of_variable,))
         elif name == "__new__":
             for each in call.args:
@@ -266,7 +267,10 @@ def _describe(callee: Any, args: Sequence[Any]) -> NativeCall:
         if receiver is None or is_a(receiver, types.ModuleType) or not is_method:
             return NativeCall(callee, _text(callee.__module__), callee.__name__, MISSING, args)
         bases = (receiver if is_a(receiver, type) else type(receiver)).__mro__
-        owner = next((base for base in bases if callee.__name__ in vars(base)), bases[0])
+        # A method in Python may have called the one that it overrides.
+        having = (b for b in bases if callee.__name__ in vars(b))
+        natives = (b for b in having if type(vars(b)[callee.__name__]) is not types.FunctionType)
+        owner = next(natives, bases[0])
         return NativeCall(callee, _text(owner.__module__), callee.__name__, receiver, args)
     # It is an object of a native class: a ufunc, a ctypes function, a kernel, a weak reference.
     native = next((base for base in cls.__mro__ if "__call__" in vars(base)), cls)

@@ -466,11 +466,13 @@ class Tree:
             read = self.known.get(id(value))
             if read and read.in_key and not is_a(value, CONTAINERS):
                 continue
-            if parts := trees.split(value):
+            if parts := trees.split(value) if read else trees.split_new(value):
                 waiting += parts[1]
                 if read:
                     self.whole(read)
                     self.all_attributes(read)
+            else:
+                self.identify(value)
 
     def _parts_to_consume(self, value: Any, with_attributes: bool) -> Sequence[Any]:
         cls, read, category = type(value), self.known.get(id(value)), values.category(value)
