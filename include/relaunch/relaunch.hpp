@@ -3,8 +3,10 @@
 #ifndef RELAUNCH_RELAUNCH_HPP
 #define RELAUNCH_RELAUNCH_HPP
 
+#include <cstring>
 #include <exception>
 #include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -55,6 +57,34 @@ class StreamScope {
   ~StreamScope() { rln_scope_end(this); }
   StreamScope(const StreamScope &) = delete;
   StreamScope &operator=(const StreamScope &) = delete;
+};
+
+// One word of a key: an integer of either sign, or the bits of a floating-point number.
+class KeyWord {
+ public:
+  template <class Number, class = std::enable_if_t<std::is_convertible_v<const Number &, uint64_t>>>
+  KeyWord(const Number &number) noexcept {  // NOLINT(google-explicit-constructor)
+    static_assert(!std::is_same_v<Number, long double>, "a long double does not fit in a word");
+    if constexpr (is_integer<Number>(0)) {
+      bits_ = static_cast<uint64_t>(number);
+    } else {
+      const double real = static_cast<double>(number);
+      std::memcpy(&bits_, &real, sizeof bits_);
+    }
+  }
+
+ private:
+  // Unary plus also finds the integer behind an enum or a std::atomic.
+  template <class Number, class Promoted = decltype(+std::declval<const Number &>())>
+  static constexpr bool is_integer(int) {
+    return std::is_integral_v<Promoted>;
+  }
+  template <class Number>
+  static constexpr bool is_integer(long) {
+    return false;
+  }
+
+  uint64_t bits_ = 0;
 };
 
 // Owns an rln_cache. Threads may share it, and each method is legal during capture.
@@ -192,16 +222,25 @@ class Cache {
     return run_words(rln_cache_run, call, body);
   }
   template <class Body>
-  uint32_t run(rln_device device, std::initializer_list<uint64_t> key, Body &&body) {
-    return run(rln_call{sizeof(rln_call), 0, device, 0, key.begin(), key.size()}, body);
+  uint32_t run(rln_device device, std::initializer_list<KeyWord> key, Body &&body) {
+    return run(keyed(device, key), body);
+  }
+  // `key` is a container of uint64_t in one block, such as a std::vector.
+  template <class Words, class Body>
+  uint32_t run(rln_device device, const Words &key, Body &&body) {
+    return run(keyed(device, key), body);
   }
   template <class Body>
   uint32_t precapture(const rln_call &call, Body &&body) {
     return run_words(rln_cache_precapture, call, body);
   }
   template <class Body>
-  uint32_t precapture(rln_device device, std::initializer_list<uint64_t> key, Body &&body) {
-    return precapture(rln_call{sizeof(rln_call), 0, device, 0, key.begin(), key.size()}, body);
+  uint32_t precapture(rln_device device, std::initializer_list<KeyWord> key, Body &&body) {
+    return precapture(keyed(device, key), body);
+  }
+  template <class Words, class Body>
+  uint32_t precapture(rln_device device, const Words &key, Body &&body) {
+    return precapture(keyed(device, key), body);
   }
 
   // As run, with typed arguments: see rln_cache_call. The body is called as
@@ -248,6 +287,15 @@ class Cache {
 
  private:
   static constexpr rln_status kThrew = RLN_FUNCTION_ERROR;
+
+  template <class Words>
+  static rln_call keyed(rln_device device, const Words &key) {
+    using Word = std::decay_t<decltype(*std::data(key))>;
+    static_assert(std::is_same_v<Word, uint64_t> || std::is_same_v<Word, KeyWord>,
+                  "a key is a list in braces, or a container of uint64_t or KeyWord");
+    return {sizeof(rln_call), 0, device, 0, reinterpret_cast<const uint64_t *>(std::data(key)),
+            std::size(key)};
+  }
 
   template <class Body>
   struct Guard {

@@ -1,4 +1,5 @@
 // relaunch.hpp: lambdas as bodies, exceptions and scopes.
+#include <atomic>
 #include <string>
 
 #include "harness.h"
@@ -29,6 +30,27 @@ TEST(a_lambda_is_captured_and_replayed) {
   EXPECT(cache.precapture(kCpu, {3}, body), RLN_RAN_CAPTURE);
   EXPECT(cache.run(kCpu, {3}, body), RLN_RAN_REPLAY);
   CHECK(value == 5 && host_runs == 4);
+}
+
+TEST(a_key_tells_apart_numbers_of_every_kind) {
+  relaunch::Cache cache;
+  int value = 0;
+  const auto body = [&](rln_stream stream) { launch_increment(stream, &value); };
+  for (const double dt : {0.1, 0.2, -0.1}) {
+    EXPECT(cache.run(kCpu, {dt}, body), RLN_RAN_WARM_UP);
+    EXPECT(cache.run(kCpu, {static_cast<float>(dt), 1}, body), RLN_RAN_WARM_UP);
+    const std::atomic<double> shared{dt};
+    EXPECT(cache.precapture(kCpu, {shared}, body), RLN_RAN_CAPTURE);
+  }
+  // An integer is the same word however it is given.
+  enum { kSeven = 7 };
+  const int negative = -1;
+  const std::atomic<int> seven{7};
+  const std::initializer_list<uint64_t> words = {UINT64_MAX, 7};
+  EXPECT(cache.precapture(kCpu, {negative, kSeven}, body), RLN_RAN_CAPTURE);
+  EXPECT(cache.run(kCpu, {negative, seven}, body), RLN_RAN_REPLAY);
+  EXPECT(cache.run(kCpu, words, body), RLN_RAN_REPLAY);
+  EXPECT(cache.run(kCpu, std::vector<uint64_t>(words), body), RLN_RAN_REPLAY);
 }
 
 TEST(an_exception_ends_the_capture_and_reaches_the_caller) {
