@@ -157,6 +157,7 @@ const rlni_core_table rlni_core = {
     .device_prepare_watch = device_prepare_watch,
     .is_kernel = rlni_is_kernel,
     .kernel_name = rlni_kernel_name,
+    .kernel_signature = rlni_kernel_signature,
     .kernel_call = rlni_kernel_call,
     .kernel_call_borrowed = rlni_kernel_call_borrowed,
     .tensor_copy = rlni_tensor_copy,

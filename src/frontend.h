@@ -50,6 +50,7 @@ typedef struct {
 
   bool (*is_kernel)(const rln_object *object);
   const char *(*kernel_name)(const rln_object *kernel);
+  const rlni_signature *(*kernel_signature)(const rln_object *kernel);
   rln_status (*kernel_call)(rln_object *kernel, const rln_value *args, int32_t count,
                             uint64_t read_only_mask);
   rln_status (*kernel_call_borrowed)(rln_object *kernel, const rln_value *args, int32_t count,

@@ -137,8 +137,12 @@ RLN_API rln_status rln_kernel_create(const char *name, rln_object *function,
 
 /* A kernel of a plain C function, described by a prototype such as
  * "void axpy(int64_t n, float a, const float *x, float *y)". Parameters are C's integer types,
- * bool, float, double, and pointers to those or to void. A pointer takes a contiguous tensor of its
- * type, a raw pointer or None. `owner` (may be NULL) is retained: it keeps the code alive. */
+ * bool, enums of the size of int, float, double, their complex forms, and pointers to those, to
+ * arrays of those, to structs or to void. A pointer takes a contiguous tensor of its type, a raw
+ * pointer or None. A complex number is given as an array of its two parts. An integer above
+ * INT64_MAX is given by its bits, with RLN_INT_IS_UNSIGNED as the value's `small_length`, which
+ * only these kernels understand. `owner` (may be NULL) is retained: it keeps the code alive. */
+enum { RLN_INT_IS_UNSIGNED = 1 };
 RLN_API rln_status rln_kernel_from_c(const char *prototype, void (*address)(void),
                                      rln_object *owner, rln_object **out_kernel);
 

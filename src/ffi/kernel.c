@@ -22,6 +22,10 @@ bool rlni_is_kernel(const rln_object *object) { return rlni_object_is(object, fi
 
 const char *rlni_kernel_name(const rln_object *object) { return ((const kernel *)object)->name; }
 
+const rlni_signature *rlni_kernel_signature(const rln_object *object) {
+  return ((const kernel *)object)->signature;
+}
+
 RLNI_INLINE rln_status run_now(void (*fn)(void *), void *args) {
   const rlni_host_run run = rlni_host_run_begin();
   fn(args);

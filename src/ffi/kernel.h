@@ -3,6 +3,7 @@
 #define RLNI_FFI_KERNEL_H
 
 #include "base/compiler.h"
+#include "ffi/signature.h"
 #include "relaunch/ffi.h"
 
 /* Accepts any object, or NULL. */
@@ -10,6 +11,9 @@ bool rlni_is_kernel(const rln_object *object);
 
 /* Borrowed from the kernel. */
 const char *rlni_kernel_name(const rln_object *kernel);
+
+/* Borrowed from the kernel; NULL unless it is a plain C function's. */
+const rlni_signature *rlni_kernel_signature(const rln_object *kernel);
 
 /* rln_function_call, for a kernel. Bit i of `read_only_mask` says that argument i is a tensor that
  * must not be written, which a C pointer that is not const then refuses. A launch that is queued

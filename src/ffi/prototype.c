@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 #include "ffi/signature.h"
@@ -12,8 +13,10 @@ typedef struct {
   size_t length;
 } scanner;
 
+#define INTEGER(type) {#type, RLN_DTYPE_INT, 8 * sizeof(type)}
+/* With a "u" in front, a name that begins with "int" is that of the unsigned type. */
 static const struct {
-  char name[10];
+  char name[14];
   uint8_t code, bits;
 } NAMED_TYPES[] = {
     {"void", 0, 0},
@@ -21,19 +24,23 @@ static const struct {
     {"double", RLN_DTYPE_FLOAT, 64},
     {"bool", RLN_DTYPE_BOOL, 8},
     {"_Bool", RLN_DTYPE_BOOL, 8},
-    {"int8_t", RLN_DTYPE_INT, 8},
-    {"int16_t", RLN_DTYPE_INT, 16},
-    {"int32_t", RLN_DTYPE_INT, 32},
-    {"int64_t", RLN_DTYPE_INT, 64},
-    {"uint8_t", RLN_DTYPE_UINT, 8},
-    {"uint16_t", RLN_DTYPE_UINT, 16},
-    {"uint32_t", RLN_DTYPE_UINT, 32},
-    {"uint64_t", RLN_DTYPE_UINT, 64},
-    {"size_t", RLN_DTYPE_UINT, 64},
-    {"uintptr_t", RLN_DTYPE_UINT, 64},
-    {"ssize_t", RLN_DTYPE_INT, 64},
-    {"ptrdiff_t", RLN_DTYPE_INT, 64},
-    {"intptr_t", RLN_DTYPE_INT, 64},
+    {"size_t", RLN_DTYPE_UINT, 8 * sizeof(size_t)},
+    INTEGER(ssize_t),
+    INTEGER(ptrdiff_t),
+    INTEGER(intptr_t),
+    INTEGER(intmax_t),
+    INTEGER(int8_t),
+    INTEGER(int16_t),
+    INTEGER(int32_t),
+    INTEGER(int64_t),
+    INTEGER(int_least8_t),
+    INTEGER(int_least16_t),
+    INTEGER(int_least32_t),
+    INTEGER(int_least64_t),
+    INTEGER(int_fast8_t),
+    INTEGER(int_fast16_t),
+    INTEGER(int_fast32_t),
+    INTEGER(int_fast64_t),
 };
 
 enum { SIGNED, UNSIGNED, CHAR, SHORT, INT, LONG, INTEGER_WORDS };
@@ -86,12 +93,36 @@ static bool accept_name(scanner *self, char *out_name, size_t capacity) {
 }
 
 static bool accept_named_type(scanner *self, rln_dtype *out_dtype) {
+  const bool is_unsigned = !strncmp(self->token, "uint", 4);
+  scanner rest = {self->token + is_unsigned, self->length - is_unsigned};
   for (size_t i = 0; i < RLNI_COUNT(NAMED_TYPES); i++) {
-    if (!accept(self, NAMED_TYPES[i].name)) continue;
-    *out_dtype = (rln_dtype){NAMED_TYPES[i].code, NAMED_TYPES[i].bits, NAMED_TYPES[i].bits != 0};
+    if (!accept(&rest, NAMED_TYPES[i].name)) continue;
+    const uint8_t bits = NAMED_TYPES[i].bits;
+    *out_dtype = (rln_dtype){is_unsigned ? RLN_DTYPE_UINT : NAMED_TYPES[i].code, bits, bits != 0};
+    *self = rest;
     return true;
   }
   return false;
+}
+
+/* A struct or a union is read as void, since it can only be pointed to. */
+static bool accept_tagged_type(scanner *self, rlni_parameter *out, bool *out_is_struct) {
+  scanner rest = *self;
+  const bool is_enum = accept(&rest, "enum");
+  if (!is_enum && !accept(&rest, "struct") && !accept(&rest, "union")) return false;
+  if (!accept_name(&rest, NULL, 0)) return false;
+  if (is_enum) out->dtype = (rln_dtype){RLN_DTYPE_INT, 32, 1};
+  out->has_either_sign = is_enum;
+  *out_is_struct = !is_enum;
+  *self = rest;
+  return true;
+}
+
+static bool accept_namespace(scanner *self) {
+  scanner rest = *self;
+  if (!accept(&rest, "std") || !accept(&rest, ":") || !accept(&rest, ":")) return false;
+  *self = rest;
+  return true;
 }
 
 static bool accept_integer_word(scanner *self, int *seen) {
@@ -103,48 +134,68 @@ static bool accept_integer_word(scanner *self, int *seen) {
 
 static bool integer_type(const int *seen, rlni_parameter *out) {
   const int signs = seen[SIGNED] + seen[UNSIGNED];
-  out->is_char = seen[CHAR] && !signs;
-  const bool is_unsigned = seen[UNSIGNED] || (out->is_char && CHAR_MIN == 0);
+  out->has_either_sign = seen[CHAR] && !signs;
+  const bool is_unsigned = seen[UNSIGNED] || (out->has_either_sign && CHAR_MIN == 0);
   const uint8_t bits = seen[CHAR] ? 8 : seen[SHORT] ? 16 : seen[LONG] ? 64 : 32;
   out->dtype = (rln_dtype){is_unsigned ? RLN_DTYPE_UINT : RLN_DTYPE_INT, bits, 1};
   return signs <= 1 && seen[CHAR] + seen[INT] <= 1 && seen[LONG] <= 2 &&
          seen[CHAR] + seen[SHORT] + (seen[LONG] != 0) <= 1;
 }
 
-static rln_status read_type(scanner *self, rlni_parameter *out) {
+static rln_status read_type(scanner *self, rlni_parameter *out, bool *out_is_struct) {
   const char *start = self->token;
-  int seen[INTEGER_WORDS] = {0}, named = 0, integer_words = 0;
+  int seen[INTEGER_WORDS] = {0}, named = 0, integer_words = 0, complex_words = 0;
   for (;;) {
-    if (accept_named_type(self, &out->dtype)) {
+    if (accept_named_type(self, &out->dtype) || accept_tagged_type(self, out, out_is_struct)) {
       named++;
     } else if (accept_integer_word(self, seen)) {
       integer_words++;
-    } else if (!accept_qualifier(self, &out->is_const)) {
+    } else if (accept(self, "complex") || accept(self, "_Complex") || accept(self, "__complex__")) {
+      complex_words++;
+      if (named || !accept(self, "<")) continue;
+      named += accept_named_type(self, &out->dtype);
+      if (!accept(self, ">")) return expected(self, "float or double, and '>'");
+    } else if (!accept_qualifier(self, &out->is_const) && !accept_namespace(self)) {
       break;
     }
   }
   if (!named && !integer_words)
-    return expected(self, "an integer type, bool, float, double or void");
-  if (named ? named + integer_words == 1 : integer_type(seen, out)) return RLN_OK;
+    return expected(self, "an integer type, bool, float, double, void, enum or struct");
+  if (named ? named + integer_words == 1 : integer_type(seen, out)) {
+    if (!complex_words) return RLN_OK;
+    if (complex_words == 1 && out->dtype.code == RLN_DTYPE_FLOAT) {
+      out->dtype = (rln_dtype){RLN_DTYPE_COMPLEX, (uint8_t)(2 * out->dtype.bits), 1};
+      return RLN_OK;
+    }
+  }
   int length = self->token - start < 64 ? (int)(self->token - start) : 64;
   while (start[length - 1] == ' ') length--;
   return rlni_fail(RLN_INVALID_ARGUMENT, "a kernel cannot take the type '%.*s'", length, start);
 }
 
+/* Such a word may be part of the type, as in `unsigned __int128`, so it is not taken for a name
+ * unless the type is already known to be a pointer. */
+static bool may_be_keyword(const scanner *self) {
+  scanner rest = *self;
+  return !strncmp(self->token, "__int", 5) || accept(&rest, "imaginary") ||
+         (self->token[0] == '_' && self->token[1] >= 'A' && self->token[1] <= 'Z' &&
+          self->length > 5);
+}
+
 static rln_status read_parameter(scanner *self, rlni_parameter *out) {
-  RLNI_TRY(read_type(self, out));
+  bool is_struct = false, ignored;
+  RLNI_TRY(read_type(self, out, &is_struct));
+  /* In `double (*rows)[n]` the brackets describe what is pointed to. */
+  const bool points_to_rows = accept(self, "(");
   int levels = 0;
-  for (bool ignored; accept(self, "*"); levels++) {
+  for (; accept(self, "*"); levels++) {
     while (accept_qualifier(self, &ignored)) continue;
   }
-  /* Without this check, `double complex z` would be read as a double named "complex". */
-  const scanner name = *self;
-  if (accept(self, "_Complex") || accept(self, "complex") || accept(self, "__int128")) {
-    return expected(&name, "a name");
-  }
+  if (!levels && may_be_keyword(self)) return expected(self, "a name");
   accept_name(self, out->name, sizeof out->name);
-  if (accept(self, "[")) {
-    levels++;
+  if (points_to_rows && !accept(self, ")")) return expected(self, "')'");
+  levels += *self->token == '[' && !(points_to_rows && levels);
+  while (accept(self, "[")) {
     while (self->length && *self->token != '[' && *self->token != ']') advance(self);
     if (!accept(self, "]")) return expected(self, "']'");
   }
@@ -152,7 +203,8 @@ static rln_status read_parameter(scanner *self, rlni_parameter *out) {
   if (levels > 1)
     return rlni_fail(RLN_INVALID_ARGUMENT, "a kernel cannot take a pointer to a pointer");
   if (levels || out->dtype.bits) return RLN_OK;
-  return rlni_fail(RLN_INVALID_ARGUMENT, "a kernel's parameter cannot be void");
+  return rlni_fail(RLN_INVALID_ARGUMENT, is_struct ? "a kernel takes a 'struct' only by pointer"
+                                                   : "a kernel's parameter cannot be void");
 }
 
 static rln_status read_parameters(scanner *self, rlni_signature *out) {

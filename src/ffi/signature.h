@@ -17,8 +17,9 @@ enum { RLNI_REAL_REGISTERS = 8, RLNI_MAX_PROTOTYPE = 1 << 16 };
 typedef struct {
   rln_dtype dtype; /* of the value or the pointee; all zeros for void */
   bool is_pointer, is_const;
-  bool is_char; /* plain char, which points to bytes of either sign */
-  uint8_t slot; /* among a call's words */
+  bool has_either_sign; /* plain char or an enum, which points to integers of either sign */
+  uint8_t slot;         /* among a call's words */
+  bool has_two_words;   /* a complex number whose parts have a word each */
   char name[24];
 } rlni_parameter;
 

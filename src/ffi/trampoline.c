@@ -75,20 +75,36 @@ typedef struct {
 #define DESCRIBE(name, LIST, integers, reals, stack) {name, integers, reals, stack},
 static const trampoline NARROWEST_FIRST[] = {TRAMPOLINES(DESCRIBE)};
 
+#ifdef __aarch64__
+enum { EACH_PART_HAS_A_REGISTER = true };
+#else
+enum { EACH_PART_HAS_A_REGISTER = false };
+#endif
+
+/* A complex number goes wholly in registers or wholly on the stack. If it does not fit, x86-64
+ * leaves the last register for a later real, and AArch64 does not. */
 static bool place(rlni_signature *signature, const trampoline *way) {
-  uint8_t integers = 0, reals = 0, stack = 0;
+  int integers = 0, reals = 0, stack = 0;
   for (int32_t i = 0; i < signature->count; i++) {
     rlni_parameter *parameter = &signature->parameters[i];
-    const bool is_real = !parameter->is_pointer && parameter->dtype.code == RLN_DTYPE_FLOAT;
-    if (is_real && reals < way->reals) {
-      parameter->slot = way->integers + reals++;
+    const int code = parameter->is_pointer ? RLN_DTYPE_UINT : parameter->dtype.code;
+    const bool is_complex = code == RLN_DTYPE_COMPLEX,
+               is_real = is_complex || code == RLN_DTYPE_FLOAT;
+    int words = is_complex && parameter->dtype.bits == 128 ? 2 : 1;
+    const int registers = is_complex && EACH_PART_HAS_A_REGISTER ? 2 : words;
+    if (is_real && reals + registers <= way->reals) {
+      parameter->slot = (uint8_t)(way->integers + reals);
+      reals += words = registers;
     } else if (!is_real && integers < way->integers) {
-      parameter->slot = integers++;
-    } else if (stack < way->stack) {
-      parameter->slot = STACK + stack++;
+      parameter->slot = (uint8_t)integers++;
+    } else if (stack + words <= way->stack) {
+      parameter->slot = (uint8_t)(STACK + stack);
+      stack += words;
+      if (is_real && EACH_PART_HAS_A_REGISTER) reals = way->reals;
     } else {
       return false;
     }
+    parameter->has_two_words = words == 2;
   }
   signature->invoke = way->invoke;
   signature->word_count = way->integers + way->reals + way->stack;
@@ -96,8 +112,10 @@ static bool place(rlni_signature *signature, const trampoline *way) {
 }
 
 rln_status rlni_signature_lay_out(rlni_signature *signature) {
-  for (size_t i = 0; ALL != 0 && i < RLNI_COUNT(NARROWEST_FIRST); i++) {
+  if (ALL == 0) return rlni_fail(RLN_UNAVAILABLE, "plain C kernels need x86-64 or AArch64");
+  for (size_t i = 0; i < RLNI_COUNT(NARROWEST_FIRST); i++) {
     if (place(signature, &NARROWEST_FIRST[i])) return RLN_OK;
   }
-  return rlni_fail(RLN_UNAVAILABLE, "plain C kernels need x86-64 or AArch64");
+  return rlni_fail(RLN_LIMIT_EXCEEDED, "the parameters of %s need more than %d words of stack",
+                   signature->name, RLN_MAX_KERNEL_PARAMETERS);
 }

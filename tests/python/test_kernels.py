@@ -274,7 +274,6 @@ def test_what_cannot_be_a_kernel_is_named(library):
 
     for given, error, message in [
         (print, TypeError, "relaunch.eager"),
-        (numba.njit(lambda: None), TypeError, "numba.cfunc"),
         (ctypes.CDLL(str(library)).axpy, TypeError, "set the argtypes of axpy"),
         (ctypes.PyDLL(str(library)).axpy, TypeError, "needs the GIL"),
         (ctypes.CFUNCTYPE(None)(), ValueError, "null function pointer"),

@@ -113,10 +113,26 @@ static int add_view(rlnp_arguments *self, PyObject *object, const rlnp_view *vie
   return check(rlni_core.call_add_tensor(&self->call, &view->tensor, view->read_only, label));
 }
 
+/* Comes after rlnp_view_open has failed. An array of structs is keyed as its type or dtype and its
+ * bytes, and is never copied. */
+RLNI_COLD static int add_structs_or_unknown(rlnp_arguments *self, PyObject *object) {
+  rlnp_view view;
+  const bool is_numpy = Py_IS_TYPE(object, rlnp_ndarray_type);
+  const bool is_plain = is_numpy || rlnp_ancestor(Py_TYPE(object), "_ctypes.Array");
+  if (!is_plain || rlnp_view_open_structs(object, &view) <= 0) return add_unknown(self);
+  void *layout = is_numpy ? (void *)((rlnp_ndarray *)object)->dtype : Py_TYPE(object);
+  const bool failed = add_header(self, RLNI_FIXED_GROUP, PARTS, 2) < 0 ||
+                      add_identity(self, layout) < 0 ||
+                      add_view(self, object, &view, OTHER_TENSOR) < 0;
+  rlnp_view_close(&view);
+  return failed ? -1 : 0;
+}
+
 RLNI_NOINLINE static int add_tensor(rlnp_arguments *self, PyObject *object) {
   rlnp_view view;
   const int found = rlnp_view_open(object, &view);
-  if (RLNI_UNLIKELY(found <= 0)) return found ? add_unknown(self) : add_identity(self, object);
+  if (RLNI_UNLIKELY(found <= 0))
+    return found ? add_structs_or_unknown(self, object) : add_identity(self, object);
   const unsigned label = Py_IS_TYPE(object, rlnp_ndarray_type) ? NUMPY_TENSOR
                          : view.source == RLNP_FROM_RELAUNCH   ? OWN_TENSOR
                          : view.source == RLNP_FROM_TORCH      ? TORCH_TENSOR

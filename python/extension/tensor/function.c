@@ -1,5 +1,6 @@
 #include "tensor/function.h"
 
+#include "tensor/c_arguments.h"
 #include "tensor/tensor.h"
 #include "tensor/values.h"
 
@@ -8,6 +9,7 @@ typedef struct {
   rln_object *object;
   vectorcallfunc call;
   PyObject *weak_references;
+  PyObject *prototype, *struct_sizes; /* of a plain C function; each may be NULL */
 } handle;
 
 static PyTypeObject object_type, function_type;
@@ -49,7 +51,7 @@ static void close_arguments(arguments *self) {
   if (self->items != self->few) PyMem_Free(self->items);
 }
 
-static int add_argument(arguments *self, PyObject *object) {
+static int add_argument(const handle *callee, arguments *self, PyObject *object) {
   rln_value *value = &self->items[self->count];
   if (rlnp_value_read_plain(object, value)) return 0;
   bool read_only = false;
@@ -59,8 +61,12 @@ static int add_argument(arguments *self, PyObject *object) {
     read_only = ((rlnp_tensor *)object)->read_only;
   } else {
     rlnp_view view;
-    const int found = rlnp_view_open(object, &view);
-    if (found <= 0) return found < 0 ? -1 : rlnp_value_read(object, value);
+    int found = rlnp_view_open(object, &view);
+    if (found <= 0) {
+      found = rlnp_c_argument_read(callee->object, callee->struct_sizes, self->count, object, &view,
+                                   value);
+      if (found <= 0) return found;
+    }
     tensor = rlnp_view_own(&view, object);
     rlnp_view_close(&view);
     if (!tensor) return -1;
@@ -86,7 +92,7 @@ static int open_arguments(const handle *callee, PyObject *const *args, Py_ssize_
     return -1;
   }
   for (; out->count < count; out->count++) {
-    if (add_argument(out, args[out->count]) == 0) continue;
+    if (add_argument(callee, out, args[out->count]) == 0) continue;
     blame_argument(callee, out->count);
     close_arguments(out);
     return -1;
@@ -186,7 +192,8 @@ static PyObject *call_with_views(PyObject *object, PyObject *const *args, size_t
   const rln_status status = done < count ? RLNI_KERNEL_NEEDS_OBJECTS
                                          : rlni_core.kernel_call_borrowed(
                                                self->object, values, (int32_t)count, read_only);
-  if (RLNI_UNLIKELY(found < 0)) blame_argument(self, done);
+  /* The other path may be able to read it, as it can an array of structs. */
+  if (RLNI_UNLIKELY(found < 0) && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
   if (RLNI_UNLIKELY(status != RLN_OK && status != RLNI_KERNEL_NEEDS_OBJECTS)) rlnp_raise(status);
   while (view != views) rlnp_view_close(--view);
   if (RLNI_LIKELY(status == RLN_OK)) Py_RETURN_NONE;
@@ -198,7 +205,7 @@ static PyObject *new_handle(PyTypeObject *type, rln_object *object, vectorcallfu
   if (!self) return NULL;
   rln_object_retain(self->object = object);
   self->call = call;
-  self->weak_references = NULL;
+  self->weak_references = self->prototype = self->struct_sizes = NULL;
   return (PyObject *)self;
 }
 
@@ -207,8 +214,12 @@ PyObject *rlnp_object_new(rln_object *object) {
   return new_handle(callable ? &function_type : &object_type, object, call_with_objects);
 }
 
-PyObject *rlnp_c_kernel_new(rln_object *kernel) {
-  return new_handle(&function_type, kernel, call_with_views);
+PyObject *rlnp_c_kernel_new(rln_object *kernel, PyObject *prototype, PyObject *struct_sizes) {
+  handle *self = (handle *)new_handle(&function_type, kernel, call_with_views);
+  if (!self) return NULL;
+  self->prototype = Py_NewRef(prototype);
+  self->struct_sizes = Py_XNewRef(struct_sizes);
+  return (PyObject *)self;
 }
 
 rln_object *rlnp_object_held(PyObject *object) {
@@ -220,6 +231,8 @@ static void deallocate(PyObject *object) {
   handle *self = (handle *)object;
   if (self->weak_references) PyObject_ClearWeakRefs(object);
   rln_object_release(self->object);
+  Py_XDECREF(self->prototype);
+  Py_XDECREF(self->struct_sizes);
   Py_TYPE(object)->tp_free(object);
 }
 
@@ -298,7 +311,14 @@ static PyObject *get_is_kernel(PyObject *self, void *unused) {
   return PyBool_FromLong(rlni_core.is_kernel(((handle *)self)->object));
 }
 
+static PyObject *get_doc(PyObject *self, void *unused) {
+  (void)unused;
+  PyObject *prototype = ((handle *)self)->prototype;
+  return prototype ? Py_NewRef(prototype) : PyUnicode_FromString(function_type.tp_doc);
+}
+
 static PyGetSetDef function_properties[] = {
+    {"__doc__", get_doc, NULL, NULL, NULL},
     {"__name__", get_name, NULL, NULL, NULL},
     {"is_kernel", get_is_kernel, NULL, "Whether a call is a launch, which graphs record.", NULL},
     {0},

@@ -15,7 +15,8 @@ int rlnp_function_init(PyObject *module);
 /* Making kernels, loading modules, and the registry. */
 int rlnp_sources_init(PyObject *module);
 
-/* A Function for a kernel of a plain C function, which only ever sees a tensor's address. */
-PyObject *rlnp_c_kernel_new(rln_object *kernel);
+/* A Function for a kernel of a plain C function, which only ever sees a tensor's address.
+ * `struct_sizes` is as for rlnp_c_argument_read. */
+PyObject *rlnp_c_kernel_new(rln_object *kernel, PyObject *prototype, PyObject *struct_sizes);
 
 #endif

@@ -24,13 +24,15 @@ static PyObject *kernel_from_c(PyObject *module, PyObject *args) {
   (void)module;
   const char *prototype;
   unsigned long long address;
-  PyObject *owner;
-  if (!PyArg_ParseTuple(args, "sKO", &prototype, &address, &owner)) return NULL;
+  PyObject *owner, *sizes = NULL;
+  if (!PyArg_ParseTuple(args, "sKO|O!", &prototype, &address, &owner, &PyTuple_Type, &sizes))
+    return NULL;
   rln_object *held = owner == Py_None ? NULL : rlnp_own(owner), *kernel;
   if (!held && owner != Py_None) return NULL;
   const rln_status status =
       rln_kernel_from_c(prototype, (void (*)(void))(uintptr_t)address, held, &kernel);
-  PyObject *made = status == RLN_OK ? rlnp_c_kernel_new(kernel) : rlnp_raise(status);
+  PyObject *made = status == RLN_OK ? rlnp_c_kernel_new(kernel, PyTuple_GET_ITEM(args, 0), sizes)
+                                    : rlnp_raise(status);
   rln_object_release(kernel);
   rln_object_release(held);
   return made;
@@ -47,6 +49,46 @@ static PyObject *kernel_from_packed(PyObject *module, PyObject *args) {
   PyObject *made = hand_over(status, kernel);
   rln_object_release(function);
   return made;
+}
+
+typedef struct {
+  rln_packed call;
+  PyObject *owner;
+} owned_code;
+
+static int call_owned(void *self, const rln_value *args, int32_t count, rln_value *result) {
+  return ((const owned_code *)self)->call(NULL, args, count, result);
+}
+
+static void drop_owned(void *self) {
+  rlnp_drop(((owned_code *)self)->owner);
+  PyMem_RawFree(self);
+}
+
+static PyObject *kernel_from_packed_address(PyObject *module, PyObject *args) {
+  (void)module;
+  const char *name;
+  unsigned long long address;
+  PyObject *owner;
+  if (!PyArg_ParseTuple(args, "sKO", &name, &address, &owner)) return NULL;
+  owned_code *code = PyMem_RawMalloc(sizeof *code);
+  if (!code) return PyErr_NoMemory();
+  *code = (owned_code){(rln_packed)(uintptr_t)address, Py_NewRef(owner)};
+  rln_object *function, *kernel = NULL;
+  rln_status status = rln_function_create(code, call_owned, drop_owned, &function);
+  if (status == RLN_OK) {
+    status = rln_kernel_create(name, function, &kernel);
+  } else {
+    drop_owned(code);
+  }
+  rln_object_release(function);
+  return hand_over(status, kernel);
+}
+
+static PyObject *fail_address(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  rlnp_expect_callbacks();
+  return PyLong_FromVoidPtr((void *)rlnp_fail);
 }
 
 static PyObject *load_module(PyObject *module, PyObject *path) {
@@ -124,8 +166,12 @@ static PyObject *remove_global(PyObject *module, PyObject *given) {
 }
 
 static PyMethodDef functions[] = {
-    {"_kernel_from_c", kernel_from_c, METH_VARARGS, "(prototype, address, owner)"},
+    {"_kernel_from_c", kernel_from_c, METH_VARARGS, "(prototype, address, owner, struct_sizes=())"},
     {"_kernel_from_packed", kernel_from_packed, METH_VARARGS, "(name, function)"},
+    {"_kernel_from_packed_address", kernel_from_packed_address, METH_VARARGS,
+     "(name, address, owner)"},
+    {"_fail_address", fail_address, METH_NOARGS,
+     "Of a C function that makes the raised exception the thread's error, and gives its status."},
     {"_load_module", load_module, METH_O, "(path)"},
     {"_module_function", module_function, METH_VARARGS, "(module, name, as_kernel)"},
     {"_own_symbol", own_symbol, METH_VARARGS, "(path, name): 0 unless that library defines it"},

@@ -115,6 +115,8 @@ RLNI_INLINE int from_numpy(PyObject *object, rlnp_view *view) {
 static rln_dtype buffer_dtype(const char *format, Py_ssize_t item_size) {
   if (!format) format = "B";
   if (*format && strchr("@=<>!", *format) && (is_native(*format) || item_size == 1)) format++;
+  /* ctypes gives a union, or a packed struct, the format of a byte and its own size. */
+  if (*format == 'B' && item_size != 1) return (rln_dtype){0};
   const bool complex = *format == 'Z';
   format += complex;
   int code = -1;
@@ -346,6 +348,37 @@ int rlnp_view_from_layout(PyObject *layout, PyObject *object, rlnp_view *out_vie
   out_view->source = RLNP_FROM_DLPACK;
   out_view->read_only = false;
   return from_description(out_view, object, &tensor);
+}
+
+static int from_structs(PyObject *object, const Py_buffer *buffer, rlnp_view *view) {
+  const int ndim = buffer->ndim;
+  Py_ssize_t shape[PyBUF_MAX_NDIM + 1], strides[PyBUF_MAX_NDIM + 1];
+  for (int i = 0; i < ndim; i++) shape[i] = buffer->shape[i], strides[i] = buffer->strides[i];
+  shape[ndim] = buffer->itemsize, strides[ndim] = 1;
+  view->source = RLNP_FROM_BUFFER;
+  view->read_only = buffer->readonly;
+  const rln_dtype bytes = {RLN_DTYPE_UINT, 8, 1};
+  return from_host(view, object, buffer->buf, bytes, ndim + 1, shape, strides);
+}
+
+int rlnp_view_open_structs(PyObject *object, rlnp_view *out_view) {
+  PyTypeObject *type = Py_TYPE(object);
+  const bool is_numpy = rlnp_ancestor(type, "numpy.ndarray");
+  if (is_numpy
+          ? ((rlnp_ndarray *)object)->dtype->kind != 'V'
+          : !rlnp_ancestor(type, "_ctypes.Structure") && !rlnp_ancestor(type, "_ctypes.Union") &&
+                !rlnp_ancestor(type, "_ctypes.Array")) {
+    return 0;
+  }
+  PyErr_Clear();
+  if (!(out_view->owner = PyMemoryView_FromObject(object))) return -1;
+  const Py_buffer *buffer = PyMemoryView_GET_BUFFER(out_view->owner);
+  const bool is_struct = *buffer->format == 'T' || *buffer->format == 'B'; /* see buffer_dtype */
+  const int found =
+      is_struct ? from_structs(object, buffer, out_view)
+                : refuse(PyExc_TypeError, object, "its items are not native numbers or structs");
+  if (found < 0) Py_CLEAR(out_view->owner);
+  return found;
 }
 
 int rlnp_view_require(PyObject *object, const char *what, rlnp_view *out_view) {

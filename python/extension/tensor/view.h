@@ -34,6 +34,11 @@ RLNI_INLINE void rlnp_view_close(rlnp_view *view) { Py_XDECREF(view->owner); }
  * strides in elements, dtype). It gives 0 for None. */
 int rlnp_view_from_layout(PyObject *layout, PyObject *object, rlnp_view *out_view);
 
+/* The same, for a ctypes struct, or an array of structs of ctypes or NumPy. The view is of bytes,
+ * with one more dimension, whose size is that of a struct. It gives 0 for any other object.
+ * The exception of a failed rlnp_view_open may be set: it stays only if this gives 0. */
+int rlnp_view_open_structs(PyObject *object, rlnp_view *out_view);
+
 /* As rlnp_view_open, and any other object is a TypeError about `what`. 0 on success. */
 int rlnp_view_require(PyObject *object, const char *what, rlnp_view *out_view);
 

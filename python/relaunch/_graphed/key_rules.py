@@ -36,6 +36,12 @@ def _with_attributes(plain: Parts) -> Parts:
     return parts
 
 
+def _ctypes_scalar(value: Any) -> object:
+    """A function may read the value, and a kernel may write to a number's memory."""
+    is_pointer = value._type_ in "PzZO"
+    return bytes(memoryview(value)), None if is_pointer else sys.modules["ctypes"].addressof(value)
+
+
 _BUILT_IN: dict[type, Parts] = {
     int: hex,
     float: float.__float__,
@@ -58,7 +64,7 @@ _BUILT_IN: dict[type, Parts] = {
 _NAMED: dict[tuple[str, str], Parts] = {
     ("numpy", "generic"): lambda value: (value.dtype.str, value.tobytes()),
     ("numpy", "dtype"): repr,
-    ("ctypes", "_SimpleCData"): lambda value: bytes(memoryview(value)),
+    ("ctypes", "_SimpleCData"): _ctypes_scalar,
     ("decimal", "Decimal"): str,
     ("fractions", "Fraction"): lambda value: (value.numerator, value.denominator),
     ("pathlib", "PurePath"): str,

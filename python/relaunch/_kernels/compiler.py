@@ -8,6 +8,7 @@ import functools
 import hashlib
 import itertools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -39,6 +40,12 @@ _TOOLCHAINS = {
     "c++": _Toolchain("CXX", ("c++", "g++", "clang++"), ".cc", _HOST_FLAGS),
     "cuda": _Toolchain("CUDACXX", ("nvcc",), ".cu", ("-O3", "-Xcompiler", "-fPIC")),
 }
+# The prototypes are read from the debugging information, so these follow the user's flags, and a
+# flag that would remove it or move it elsewhere is left out. None of this changes the code.
+_DEBUG_FLAGS = ("-g2", "-gdwarf-4")
+_HIDES_TYPES = re.compile(
+    r"-s|-Wl,(-s|-S|--strip-all|--strip-debug)|-gsplit-dwarf.*|-gdwarf64|-gz=.*|-fdebug-types-section"
+)
 _PRELUDE = """#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -68,14 +75,16 @@ def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> M
         raise TypeError("flags is a list of arguments, such as ['-march=native']")
     toolchain = _TOOLCHAINS[language]
     compiler = [*_find_compiler(toolchain), *toolchain.flags, f"-I{_native.include_folder()}"]
-    flags = [os.fspath(flag) for flag in flags]
+    compiler = list(itertools.filterfalse(_HIDES_TYPES.fullmatch, compiler))
+    flags = list(itertools.filterfalse(_HIDES_TYPES.fullmatch, map(os.fspath, flags)))
+    flags += _for_host(language, *_DEBUG_FLAGS)
     folder = _cache_folder()
     with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
         file = Path(scratch, "source" + toolchain.suffix)
-        file.write_text(_PRELUDE + source + "\n", encoding="utf-8")
+        file.write_text(_PRELUDE + source.removeprefix("\ufeff") + "\n", encoding="utf-8")
         # This text includes the macros, so it changes with any header, and with the CPU under
         # -march=native.
-        show_macros = ["-Xcompiler", "-dD"] if language == "cuda" else ["-dD"]
+        show_macros = _for_host(language, "-dD")
         text = _run([*compiler, "-E", *show_macros, str(file), *_for_preprocessor(flags)], scratch)
         library = folder / f"{_key(text, [*compiler, *flags])}.so"
         if not _is_whole(library):
@@ -84,8 +93,17 @@ def compile(source: str, *, language: str = "c", flags: Sequence[str] = ()) -> M
             _publish(built, library)
     # The name stands for the code, so a file that was deleted and built again is the same library.
     if library not in _loaded:
-        _loaded[library] = Module(str(library), prototypes.find(text))
+        try:
+            found = prototypes.find(library.read_bytes())
+        except ValueError as error:
+            raise _core.Error(f"cannot read the types of the compiled library: {error}") from None
+        _loaded[library] = Module(str(library), found)
     return _loaded[library]
+
+
+def _for_host(language: str, *flags: str) -> list[str]:
+    """nvcc has to be told to pass a flag on to the host's compiler."""
+    return ["-Xcompiler", ",".join(flags)] if language == "cuda" else list(flags)
 
 
 def _find_compiler(toolchain: _Toolchain) -> list[str]:

@@ -8,9 +8,10 @@ import re
 import sys
 from _ctypes import CFuncPtr
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from .. import _core
+from .prototypes import Prototype
 
 # The keys are the letters by which both ctypes and NumPy name these types.
 _C_TYPES = {
@@ -28,6 +29,8 @@ _C_TYPES = {
     "Q": "unsigned long long",
     "f": "float",
     "d": "double",
+    "F": "float complex",
+    "D": "double complex",
     "P": "void *",
 }
 _NATIVE_ORDER = "__ctype_le__" if sys.byteorder == "little" else "__ctype_be__"
@@ -39,7 +42,7 @@ class Module:
 
     __module__ = "relaunch"
 
-    def __init__(self, path: str, prototypes: Mapping[str, str]) -> None:
+    def __init__(self, path: str, prototypes: Mapping[str, Prototype]) -> None:
         self._path = path
         self._library = _core._load_module(path)
         self._prototypes = prototypes
@@ -47,10 +50,13 @@ class Module:
     def __getitem__(self, name: str) -> _core.Function:
         address = _core._own_symbol(self._path, name)
         if address and name in self._prototypes:
+            text, struct_sizes, problem = self._prototypes[name]
             try:
-                return _core._kernel_from_c(self._prototypes[name], address, None)
+                if not problem:
+                    return _core._kernel_from_c(text, address, None, struct_sizes)
             except ValueError as error:
-                raise TypeError(f"{name} cannot be a kernel: {error}") from None
+                problem = str(error)
+            raise TypeError(f"{name} cannot be a kernel: {problem}")
         try:
             return _core._module_function(self._library, name, True)
         except LookupError as error:
@@ -94,7 +100,7 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 def kernel(
     function: Any, prototype: str | None = None, *, name: str | None = None
 ) -> _core.Function:
-    """Mark a ctypes function, a numba.cfunc or a tvm_ffi.Function as a kernel.
+    """Mark a ctypes function, a numba.njit or numba.cfunc one, or a tvm_ffi.Function as a kernel.
 
     Parameter types come from `argtypes`, or from a C `prototype`, which can also say `const`.
     """
@@ -104,11 +110,18 @@ def kernel(
         if prototype is not None:
             raise TypeError("a packed function has no prototype")
         return _core._kernel_from_packed(name or getattr(function, "__name__", "kernel"), function)
+    if hasattr(function, "py_func") and hasattr(function, "nopython_signatures"):
+        from .numba_kernels import NumbaKernel
+
+        if prototype is not None:
+            raise TypeError("a numba.njit function has no prototype")
+        return cast(_core.Function, NumbaKernel(function, name or function.__name__))
     native = function.ctypes if hasattr(function, "native_name") else function
     if not isinstance(native, CFuncPtr):
         raise TypeError(
-            "relaunch.kernel takes a ctypes function, a numba.cfunc or a tvm_ffi.Function, not "
-            f"{type(function).__name__}: Python code runs on every call under relaunch.eager"
+            "relaunch.kernel takes a ctypes function, a numba.njit or numba.cfunc one, or a "
+            f"tvm_ffi.Function, not {type(function).__name__}: Python code runs on every call "
+            "under relaunch.eager"
         )
     name = name or getattr(function, "__name__", "kernel")
     if native._flags_ & _NEEDS_THE_GIL:
@@ -116,7 +129,11 @@ def kernel(
     address = ctypes.c_void_p.from_buffer_copy(native).value  # cast() would make a cycle.
     if not address:
         raise ValueError(f"{name} is a null function pointer")
-    return _core._kernel_from_c(prototype or _prototype(native, name), address, function)
+    if prototype:
+        return _core._kernel_from_c(prototype, address, function)
+    text = _prototype(native, name)
+    struct_sizes = tuple(map(_struct_size, native.argtypes))
+    return _core._kernel_from_c(text, address, function, struct_sizes)
 
 
 def _prototype(function: Any, name: str) -> str:
@@ -130,13 +147,23 @@ def _prototype(function: Any, name: str) -> str:
         if parameter is None:
             raise TypeError(
                 f"parameter {position + 1} of {name} is a {getattr(kind, '__name__', kind)}, and "
-                "a kernel takes integers, floats and pointers to those"
+                "a kernel takes numbers, and pointers to numbers or structs"
             )
     identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
     return f"void {identifier}({', '.join(map(str, parameters))})"
 
 
+def _struct_size(pointer: Any) -> int:
+    """The size of the struct that a ctypes type points to, or 0."""
+    dtype, inner = getattr(pointer, "_dtype_", None), getattr(pointer, "_type_", None)
+    if dtype is not None:
+        return int(dtype.itemsize) if dtype.names else 0
+    return ctypes.sizeof(inner) if inner and hasattr(inner, "_fields_") else 0
+
+
 def _c_type(kind: Any) -> str | None:
+    if _struct_size(kind):
+        return "struct unnamed *"
     dtype = getattr(kind, "_dtype_", None)  # of numpy.ctypeslib.ndpointer
     inner = getattr(kind, "_type_", None)
     if dtype is not None:

@@ -1,99 +1,184 @@
-"""Find the functions that preprocessed C source defines."""
+"""The prototypes of a library's functions, from the compiler's own debugging information.
+
+The source is never parsed here, so a macro, an alias or a compiler's option cannot be misread.
+"""
+
+from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-# `# 12 "file" 1 3`, where the flag 3 marks a system header.
-_LINE_MARKER = re.compile(r'^# \d+ "(?:[^"\\\n]|\\.)*"([ \d]*)$', re.MULTILINE)
-_IGNORED = re.compile(r"""^[ \t]*#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""", re.MULTILINE)
-_TOKEN = re.compile(r"\w+|\S")
+from . import dwarf
+from .dwarf import Entry
 
+# DWARF's tags, attributes and encodings.
+_ARRAY, _ENUM, _PARAMETER, _ELLIPSIS, _CONST = 0x01, 0x04, 0x05, 0x18, 0x26
+_FUNCTION, _NAMESPACE, _FUNCTION_TYPE = 0x2E, 0x39, 0x15
+_POINTERS = (0x0F, 0x10, 0x42)  # C++ passes a reference as it does a pointer.
+_STRUCTS = (0x02, 0x13, 0x17)
+_ALIASES = (0x16, _CONST, 0x35, 0x37, 0x47)  # typedef, const, volatile, restrict and _Atomic
+_NAME, _SIZE, _LANGUAGE, _PROTOTYPED, _ORIGIN, _CONVENTION = 0x03, 0x0B, 0x13, 0x27, 0x31, 0x36
+_DECLARATION, _ENCODING, _SPECIFICATION, _TYPE, _LINKAGE_NAME = 0x3C, 0x3E, 0x47, 0x49, 0x6E
+_LINE, _EXTERNAL, _VECTOR = 0x3B, 0x3F, 0x2107
+_C_LANGUAGES = (0x01, 0x02, 0x0C, 0x1D)
+_BOOLEAN, _COMPLEX, _FLOAT, _SIGNED, _UNSIGNED = (2,), (3,), (4,), (5, 6), (7, 8, 16)
 
-def find(preprocessed: str) -> dict[str, str]:
-    """The prototype of each `void` function defined outside system headers, by its name."""
-    prototypes: dict[str, str] = {}
-    aliases: dict[str, list[str]] = {}
-    for declaration, has_body in _declarations(_TOKEN.findall(_own_text(preprocessed))):
-        words = _without_attributes(declaration)
-        if "(" not in words:
-            if words[:1] == ["typedef"] and not has_body and words[-1].isidentifier():
-                aliases[words[-1]] = _expand(words[1:-1], aliases)
-            continue
-        start = words.index("(")
-        head = words[:start]
-        if not has_body or "void" not in head[:-1] or "*" in head or "template" in head:
-            continue
-        # The address of a __global__ function is a stub's, and only its launcher can be called.
-        if "global" in declaration[: declaration.index(head[-1])]:
-            continue
-        # If C++ overloads a name, only the extern "C" function can be exported under it.
-        if head[-1] not in prototypes or "extern" in head:
-            parameters = words[start : _closing(words, start) + 1]
-            prototypes[head[-1]] = " ".join(["void", head[-1], *_expand(parameters, aliases)])
-    return prototypes
-
-
-def _own_text(preprocessed: str) -> str:
-    parts = _LINE_MARKER.split(preprocessed)
-    # A macro from a system header, such as `bool`, is marked as system text even in the user's
-    # code. It is put on a line of its own, so it can be recognized and kept.
-    own = [
-        text
-        for flags, text in zip(["", *parts[1::2]], parts[::2], strict=True)
-        if "3" not in flags.split() or text.split() in (["_Bool"], ["__restrict"])
+# Each is what the core's parser reads for an encoding and a size in bytes.
+_NUMBERS = {
+    (encoding, size): name
+    for encodings, size, name in [
+        (_BOOLEAN, 1, "bool"),
+        (_FLOAT, 4, "float"),
+        (_FLOAT, 8, "double"),
+        (_COMPLEX, 8, "float complex"),
+        (_COMPLEX, 16, "double complex"),
+        *((_SIGNED, size, f"int{8 * size}_t") for size in (1, 2, 4, 8)),
+        *((_UNSIGNED, size, f"uint{8 * size}_t") for size in (1, 2, 4, 8)),
     ]
-    return _IGNORED.sub(" ", "".join(own))
+    for encoding in encodings
+}
+_STD_COMPLEX = {"complex<float>": "float complex", "complex<double>": "double complex"}
+# nvcc makes a host function with the name of each __global__ function, which calls this stub.
+_DEVICE_STUB = re.compile(r"__device_stub__Z(\d+)(\w+)")
+# The core would take a parameter of one of these names for a part of its type.
+_RESERVED = re.compile(r"complex|imaginary|restrict|bool|std|\w*_t|_[A-Z_]\w*")
 
 
-def _declarations(tokens: list[str]) -> list[tuple[list[str], bool]]:
-    """What stands before each `;` or `{` at the top level, and whether a body follows."""
-    found = []
-    start = depth = 0
-    linkage: list[str] = []
-    for index, token in enumerate(tokens):
-        if token == "{" and depth == 0 and tokens[start:index] == ["extern"]:
-            linkage = ["extern"]
-        elif token == "{":
-            if depth == 0:
-                found.append((linkage + tokens[start:index], True))
-            depth += 1
-        elif token == "}":
-            linkage = linkage if depth else []
-            depth = max(depth - 1, 0)
-        elif token != ";":
+class Prototype(NamedTuple):
+    text: str
+    struct_sizes: tuple[int, ...] = ()  # of what each parameter points to, if that is a struct
+    problem: str | None = None  # why the function cannot be a kernel
+
+
+class _Unsupported(Exception):
+    pass
+
+
+def find(library: bytes) -> dict[str, Prototype]:
+    """The prototype of each `void` function that the library defines, by its name."""
+    reader = _Reader(dwarf.read(library))
+    found: dict[str, Prototype] = {}
+    mangled: dict[str, Prototype] = {}
+    device_functions = set()
+    for entry in sorted(reader.entries.values(), key=lambda each: each.attributes.get(_LINE, 0)):
+        own = entry.attributes
+        if entry.tag != _FUNCTION or _DECLARATION in own or _ORIGIN in own:
             continue
-        elif depth == 0:
-            found.append((tokens[start:index], False))
-        start = index + 1
-    return found
+        declared = reader.entries[own[_SPECIFICATION]].attributes if _SPECIFICATION in own else {}
+        attributes = {**declared, **own}
+        name = attributes.get(_NAME, "")
+        if stub := _DEVICE_STUB.match(name):
+            device_functions.add(stub[2][: int(stub[1])])
+        if not name.isidentifier() or reader.resolve(attributes)[0]:
+            continue
+        symbol = attributes.get(_LINKAGE_NAME, name)
+        if symbol.startswith("_Z"):
+            mangled[name] = Prototype(name, problem='it is not extern "C"')
+        elif symbol not in found or _EXTERNAL in attributes:
+            found[symbol] = reader.prototype(symbol, entry)
+    # A launcher may share its name with a __global__ function that is not extern "C".
+    for name in device_functions - mangled.keys():
+        found.pop(name, None)
+    return {**found, **{name: each for name, each in mangled.items() if name not in found}}
 
 
-def _closing(words: list[str], start: int) -> int:
-    depth = 0
-    for index in range(start, len(words)):
-        depth += (words[index] == "(") - (words[index] == ")")
-        if depth == 0:
-            return index
-    return len(words) - 1
+class _Reader:
+    def __init__(self, entries: dict[int, Entry]) -> None:
+        self.entries = entries
 
+    def resolve(
+        self, attributes: dict[int, int], arrays: bool = False
+    ) -> tuple[Entry | None, bool]:
+        """The type behind its aliases, or None for void, and whether it is const."""
+        is_const = False
+        while _TYPE in attributes:
+            kind = self.entries[attributes[_TYPE]]
+            attributes = kind.attributes
+            is_array = arrays and kind.tag == _ARRAY and _VECTOR not in attributes
+            if kind.tag not in _ALIASES and not is_array:
+                return kind, is_const
+            is_const |= kind.tag == _CONST
+        return None, is_const
 
-def _without_attributes(words: list[str]) -> list[str]:
-    kept = []
-    index = 0
-    while index < len(words):
-        if words[index] == "__attribute__":
-            index = _closing(words, index + 1)
+    def prototype(self, name: str, function: Entry) -> Prototype:
+        parameters = [child for child in function.children if child.tag == _PARAMETER]
+        try:
+            _check_convention(function, parameters)
+            read = [self._parameter(i + 1, each) for i, each in enumerate(parameters)]
+        except _Unsupported as error:
+            return Prototype(name, problem=str(error))
+        text = ", ".join(text for text, _ in read) or "void"
+        return Prototype(f"void {name}({text})", tuple(size for _, size in read))
+
+    def _parameter(self, position: int, parameter: Entry) -> tuple[str, int]:
+        name = parameter.attributes.get(_NAME, "")
+        kind, _ = self.resolve(parameter.attributes)
+        assert kind is not None
+        try:
+            text, size = self._pointer(kind) if kind.tag in _POINTERS else (self._number(kind), 0)
+        except _Unsupported as error:
+            which = f"parameter {position} ({name})" if name else f"parameter {position}"
+            raise _Unsupported(f"its {which} {error}") from None
+        name = _identifier(f"{name.lstrip('_')}_" if _RESERVED.fullmatch(name) else name)
+        return f"{text}{'' if text[-1] == '*' else ' '}{name}".strip(), size
+
+    def _pointer(self, pointer: Entry) -> tuple[str, int]:
+        kind, is_const = self.resolve(pointer.attributes, arrays=True)
+        size = 0
+        if kind is None:
+            text = "void"
+        elif kind.tag in _POINTERS:
+            raise _Unsupported("is a pointer to a pointer")
+        elif kind.tag in _STRUCTS and not _complex_name(kind):
+            text, size = f"struct {_tag(kind)}", kind.attributes.get(_SIZE, 0)
+        elif kind.tag == _ENUM and kind.attributes.get(_SIZE) == 4:
+            text = f"enum {_tag(kind)}"
         else:
-            kept.append(words[index])
-        index += 1
-    return kept
+            text = self._number(kind)
+            # Either sign of byte can be given for plain char.
+            text = "char" if kind.attributes.get(_NAME) == "char" else text
+        return f"{'const ' * is_const}{text} *", size
+
+    def _number(self, kind: Entry) -> str:
+        if kind.tag == _ENUM:
+            kind = self.resolve(kind.attributes)[0] or kind
+        attributes = kind.attributes
+        if kind.tag in _STRUCTS:
+            if name := _complex_name(kind):
+                return name
+            raise _Unsupported("is a struct, which a kernel takes only by pointer")
+        if name := _NUMBERS.get((attributes.get(_ENCODING, 0), attributes.get(_SIZE, 0))):
+            return name
+        unnamed = {_ARRAY: "a vector", _FUNCTION_TYPE: "a function"}.get(kind.tag, "unknown")
+        raise _Unsupported(f"has a type that kernels do not take: {attributes.get(_NAME, unnamed)}")
 
 
-def _expand(words: list[str], aliases: dict[str, list[str]]) -> list[str]:
-    expanded: list[str] = []
-    for word in words:
-        meaning = aliases.get(word, [word])
-        # In `const pointer p` it is p that is const, and not what it points to.
-        if word in aliases and "*" in meaning and expanded[-1:] == ["const"]:
-            expanded.pop()
-        expanded += meaning
-    return expanded
+def _check_convention(function: Entry, parameters: list[Entry]) -> None:
+    unit = function
+    while unit.parent:
+        unit = unit.parent
+    is_c = unit.attributes.get(_LANGUAGE) in _C_LANGUAGES
+    if is_c and parameters and _PROTOTYPED not in function.attributes:
+        raise _Unsupported("it is defined in the old style, without a prototype")
+    if parameters and any(child.tag == _ELLIPSIS for child in function.children):
+        raise _Unsupported("it takes a variable number of arguments")
+    if function.attributes.get(_CONVENTION, 1) != 1:
+        raise _Unsupported("it has another calling convention than C's")
+
+
+def _complex_name(struct: Entry) -> str | None:
+    """std::complex is laid out, and passed, as C's complex numbers are."""
+    scope = struct.parent
+    while scope and scope.tag == _NAMESPACE:
+        if scope.attributes.get(_NAME) == "std":
+            return _STD_COMPLEX.get(struct.attributes.get(_NAME, ""))
+        scope = scope.parent
+    return None
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W+", "_", name, flags=re.ASCII)
+
+
+def _tag(kind: Entry) -> str:
+    return _identifier(kind.attributes.get(_NAME, "unnamed"))

@@ -57,6 +57,8 @@ pub const RLN_MAX_GRAPHS: usize = 1 << 20;
 pub const RLN_MAX_DIMENSIONS: usize = 64;
 /// The most parameters of a kernel.
 pub const RLN_MAX_KERNEL_PARAMETERS: usize = 64;
+/// As an integer's `small_length`, tells a plain C kernel that its bits are those of a `u64`.
+pub const RLN_INT_IS_UNSIGNED: u32 = 1;
 /// The deepest nesting of arrays.
 pub const RLN_MAX_ARRAY_DEPTH: usize = 64;
 

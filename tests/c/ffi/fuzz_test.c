@@ -80,16 +80,18 @@ static bool accepts_prototype(const char *input) {
     const rlni_parameter *parameter = &signature.parameters[i];
     CHECK(parameter->is_pointer || parameter->dtype.bits);
     CHECK(parameter->slot < signature.word_count && !taken[parameter->slot]);
-    taken[parameter->slot] = true;
+    taken[parameter->slot] = taken[parameter->slot + parameter->has_two_words] = true;
   }
   CHECK(*signature.name && strstr(input, signature.name));
   return true;
 }
 
 TEST(any_text_is_a_prototype_or_an_error) {
-  const char *seeds[] = {"void axpy(int64_t n, float a, const float *x, float *restrict y);",
-                         "static void f(void) // nothing\n",
-                         "void g(unsigned long long, /* why */ double x[3], char, bool, void *)",
-                         "void h(int, int, int, int, int, int, int, int, float, double, short)"};
+  const char *seeds[] = {
+      "void axpy(int64_t n, float a, const float *x, float *restrict y);",
+      "void z(std::complex<float> a, double complex (*b)[n], enum e c, struct s *d)",
+      "static void f(void) // nothing\n",
+      "void g(unsigned long long, /* why */ double x[3], char, bool, void *)",
+      "void h(int, int, int, int, int, int, int, int, float, double, short)"};
   fuzz(seeds, RLNI_COUNT(seeds), accepts_prototype);
 }

@@ -1,4 +1,5 @@
 /* Plain C functions: prototypes, the checks on arguments, and every width of call. */
+#include <complex.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,6 +20,15 @@ TEST(each_spelling_of_a_type_is_understood) {
                {"signed char c", "int8", false, false},
                {"size_t size_t_count // why\n", "uint64", false, false},
                {"_Bool flag", "bool", false, false},
+               {"uint_least16_t n", "uint16", false, false},
+               {"std::int_fast64_t n", "int64", false, false},
+               {"uintmax_t uint", "uint64", false, false},
+               {"enum level a", "int32", false, false},
+               {"double complex z", "complex128", false, false},
+               {"_Complex float", "complex64", false, false},
+               {"const std::complex<float> *z", "complex64", true, true},
+               {"double y[n][n]", "float64", true, false},
+               {"const float (*restrict rows)[3][n + 1]", "float32", true, true},
                {"double const*x", "float64", true, true},
                {"float *const __restrict__ x", "float32", true, false},
                {"const volatile uint8_t x[static 4 * 2]", "uint8", true, true}};
@@ -44,7 +54,13 @@ TEST(a_prototype_that_is_no_kernels_is_refused_with_the_cause) {
                             {"void f(int n, ...)", "'.'"},
                             {"void f(long double x)", "'long double'"},
                             {"void f(short long x)", "'short long'"},
-                            {"void f(float _Complex)", "_Complex"},
+                            {"void f(int _Complex)", "'int _Complex'"},
+                            {"void f(long double complex z)", "'long double complex'"},
+                            {"void f(std::complex<long double> z)", "'long' where float or double"},
+                            {"void f(double _Imaginary)", "_Imaginary"},
+                            {"void f(real *x)", "'real' where an integer type"},
+                            {"void f(float *(*rows)[3])", "'(' where"},
+                            {"void f(void (*callback)(int))", "'(' where"},
                             {"void f(unsigned __int128)", "__int128"},
                             {"void f(float **rows)", "pointer to a pointer"},
                             {"void f(float *rows[])", "pointer to a pointer"},
@@ -93,6 +109,36 @@ TEST(an_integer_must_fit_its_parameter) {
   }
 }
 
+static uint64_t widest;
+static void keep_widest(uint64_t value) { widest = value; }
+
+TEST(an_integer_above_int64_fits_only_uint64) {
+  const rln_value big = {RLN_TYPE_INT, RLN_INT_IS_UNSIGNED, {.integer = -2}};
+  OK(TRY_CALL(C_KERNEL("void f(uint64_t)", keep_widest), big));
+  CHECK(widest == UINT64_MAX - 1);
+  FAILS(TRY_CALL(c_kernel("void f(int64_t)", nothing), big), RLN_INVALID_ARGUMENT,
+        "is 18446744073709551614, out of range for int64");
+}
+
+/* The fifth double complex finds one register left, and is followed by a real that could use it. */
+static double complex sum;
+static void weigh(float complex a, double complex b, double complex c, double complex d,
+                  double complex e, double f, float complex g, int h) {
+  sum = a + 2 * b + 4 * c + 8 * d + 16 * e + 32 * f + 64 * g + 128 * h;
+}
+
+TEST(complex_numbers_arrive_in_registers_and_on_the_stack) {
+  rln_object *kernel = C_KERNEL(
+      "void f(float complex, double complex, double complex, double complex, double complex, "
+      "double, float complex, int)",
+      weigh);
+  const rln_value z = ARRAY(real(1), real(-3));
+  OK(TRY_CALL(kernel, z, z, integer(1), z, z, real(1), z, integer(1)));
+  CHECK(creal(sum) == 255 && cimag(sum) == -3 * (1 + 2 + 8 + 16 + 64));
+  FAILS(TRY_CALL(kernel, ARRAY(real(1)), z, z, z, z, real(1), z, integer(1)), RLN_TYPE_MISMATCH,
+        "argument 1 must be complex64");
+}
+
 TEST(a_pointer_takes_a_contiguous_writable_tensor_of_its_type) {
   rln_object *kernel = c_kernel("void scale(const float *x, float *y)", nothing);
   const rln_value good = object(floats(8));
@@ -113,6 +159,7 @@ TEST(a_pointer_takes_a_contiguous_writable_tensor_of_its_type) {
   FAILS(TRY_CALL(kernel, view(&other), good), RLN_TYPE_MISMATCH,
         "a tensor of float32, not of uint8");
   OK(TRY_CALL(c_kernel("void f(void *, char *)", nothing), good, view(&other)));
+  OK(TRY_CALL(c_kernel("void f(const struct point *p)", nothing), good));
 }
 
 /* Each function stores its arguments, which the test makes 1, -2, 3, -4, ... */
