@@ -31,6 +31,7 @@ from ._core import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import opencl, stream, tvm
+    from . import transformers as transformers
     from ._adapters.torch.pool import Pool
     from ._graphed.decorators import eager, graphed
     from ._graphed.graph_cache import GraphCache
@@ -103,6 +104,7 @@ _LAZY = {
     "load_module": "_kernels.loading",
     "opencl": "opencl",
     "stream": "stream",
+    "transformers": "transformers",
     "tvm": "tvm",
     "use_stream": "stream",
     "use_torch_stream": "stream",
@@ -119,7 +121,8 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    # Tools get each name that is listed, and transformers may not be installed.
+    return sorted({*globals(), *__all__})
 
 
 _attach.attach_if_installed()

@@ -1,21 +1,19 @@
-"""Times the decoder of examples/decode, with random weights, in each way of running its step."""
+"""Times a hand-written decoder, with random weights, in each way of running its step."""
 
 import argparse
-import runpy
 import statistics
 import sys
 import traceback
-from pathlib import Path
 from typing import NamedTuple
 
 import standin
+import static_decoder
 import torch
 import torch_values
 import transformers
 
 import relaunch
 
-EXAMPLE = runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples/decode/main.py"))
 PROMPT = [[5, 17, 3, 42]]
 COMPILED = "torch.compile"
 
@@ -78,14 +76,14 @@ class Contender:
     """One way, with a KV cache of its own."""
 
     def __init__(self, way, model, count):
-        self.decoder = EXAMPLE["Decoder"](model, len(PROMPT[0]) + count)
+        self.decoder = static_decoder.Decoder(model, len(PROMPT[0]) + count)
         self.prompt, self.count = torch.tensor(PROMPT).cuda(), count
         self.decoder.step(self.prompt)  # allocates the cache
         self.step = way(self.decoder)
         self.generate()
 
     def generate(self):
-        return EXAMPLE["generate"](self.decoder, self.step, self.prompt, self.count)
+        return static_decoder.generate(self.decoder, self.step, self.prompt, self.count)
 
 
 class Result(NamedTuple):

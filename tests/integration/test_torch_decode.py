@@ -1,4 +1,4 @@
-"""examples/decode gives the tokens of the eager run."""
+"""examples/decode, and a decoder that is written by hand, give the tokens of the eager run."""
 
 import sys
 
@@ -6,8 +6,9 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from torch_decoders import decode, decoder_on_cuda, tiny_model
-from torch_helpers import warns
+from static_decoder import generate
+from torch_decoders import decoder_on_cuda, tiny_model
+from torch_helpers import example, warns
 
 import relaunch
 
@@ -16,7 +17,7 @@ REPLAYS = pytest.mark.filterwarnings("error::relaunch.GraphWarning")
 
 def run_example(monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["main.py", *arguments])
-    decode.main()
+    example("decode").main()
 
 
 def generated_by_transformers(name, prompt, count):
@@ -29,7 +30,7 @@ def generated_by_transformers(name, prompt, count):
 @pytest.mark.downloads
 def test_distilgpt2_decodes_what_transformers_generates(monkeypatch, capsys):
     prompt = "The heat equation"
-    with warns("on the CPU"):
+    with warns("on cpu"):
         run_example(monkeypatch, "--device=cpu", f"--prompt={prompt}", "--tokens=8")
     output = capsys.readouterr().out
     assert output.startswith(generated_by_transformers("distilbert/distilgpt2", prompt, 8) + "\n")
@@ -56,7 +57,7 @@ def test_on_cuda_it_replays_and_decodes_what_transformers_generates_on_the_cpu(
     expected = generated_by_transformers(saved_model, "HEAT", 10)
     assert len(set(expected[4:])) > 3
     assert output.startswith(expected + "\n")
-    assert "10 steps replayed" in output and "the tokens are the same" in output
+    assert "16 steps replayed" in output and "the tokens are the same" in output
 
 
 def test_a_folder_with_no_model_gets_one_line(monkeypatch, tmp_path):
@@ -70,8 +71,8 @@ def test_a_replayed_step_gives_eagers_tokens_for_each_prompt(torch_values, name)
     decoder, first = decoder_on_cuda(name)
     step = relaunch.graphed(decoder.step, copy=("tokens",))
     for prompt in (first, torch.tensor([[9, 8, 7, 6, 5]]).cuda()):
-        tokens, _ = decode.generate(decoder, step, prompt, 8)
-        assert tokens == decode.generate(decoder, decoder.step, prompt, 8)[0]
+        tokens, _ = generate(decoder, step, prompt, 8)
+        assert tokens == generate(decoder, decoder.step, prompt, 8)[0]
         assert len(set(tokens)) > 2
     assert (step.stats().captures, step.stats().replays) == (1, 12)
 
@@ -80,6 +81,6 @@ def test_a_cache_that_counts_on_the_host_is_refused_and_its_count_stays_right(to
     decoder, prompt = decoder_on_cuda("sliding")
     step = relaunch.graphed(decoder.step, copy=("tokens",))
     with warns("cumulative_length"):
-        tokens, _ = decode.generate(decoder, step, prompt, 4)
+        tokens, _ = generate(decoder, step, prompt, 4)
     assert (decoder.cache.get_seq_length(), step.stats().replays) == (6, 0)
-    assert tokens == decode.generate(decoder, decoder.step, prompt, 4)[0]
+    assert tokens == generate(decoder, decoder.step, prompt, 4)[0]

@@ -5,7 +5,8 @@ import warnings
 import pytest
 import standin as standin_module
 import torch
-from torch_decoders import decode, decoder_on_cuda
+from static_decoder import generate
+from torch_decoders import decoder_on_cuda
 from torch_helpers import IDIOMS, NO_WARNINGS, RANDOM_OPERATIONS, new
 
 import relaunch
@@ -86,7 +87,7 @@ def test_a_replay_moves_the_generator_as_far_as_the_eager_kernels_do(name):
 def test_check_mode_finds_two_captures_of_a_decoding_step_alike(matrix_products, name):
     decoder, prompt = decoder_on_cuda(name)
     step = relaunch.graphed(decoder.step, copy=("tokens",), check=4)
-    decode.generate(decoder, step, prompt, 12)
+    generate(decoder, step, prompt, 12)
     assert (step.stats().replays, step.stats().checks, step.stats().mismatches) == (9, 2, 0)
 
 

@@ -33,9 +33,9 @@ _FRAMEWORKS = {
     **_each(Policy.USER, "torch.nn"),
     **_each(
         Policy.HELPER,
-        "numpy relaunch._graphed.module_proxy scipy torch.amp torch.autograd.function "
-        "torch.distributions torch.optim torch.utils._contextlib "
-        "torch.utils._pytree torch.utils.checkpoint",
+        "numpy relaunch._adapters.transformers.step relaunch._graphed.module_proxy scipy "
+        "torch.amp torch.autograd.function torch.distributions torch.optim "
+        "torch.utils._contextlib torch.utils._pytree torch.utils.checkpoint",
     ),
     **_each(Policy.OPAQUE, "relaunch torch triton.runtime.autotuner triton.runtime.jit"),
     **_each(

@@ -1,0 +1,1 @@
+"""What relaunch.transformers is made of."""
