@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from . import opencl, stream, tvm
     from . import transformers as transformers
     from ._adapters.torch.pool import Pool
+    from ._device_types import DLDeviceType
     from ._graphed.decorators import eager, graphed
     from ._graphed.graph_cache import GraphCache
     from ._graphed.observer import GraphWarning
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from .stream import TorchStreamContext, use_stream, use_torch_stream
 
 __all__ = [
+    "DLDeviceType",
     "DType",
     "Device",
     "Error",
@@ -88,6 +90,7 @@ __all__ = [
 
 # The module that defines each name that is imported at first use.
 _LAZY = {
+    "DLDeviceType": "_device_types",
     "DType": "_values",
     "GraphCache": "_graphed.graph_cache",
     "GraphWarning": "_graphed.observer",

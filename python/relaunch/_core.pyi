@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
-from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, final
+from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, final, overload
 
 from typing_extensions import Self
 
@@ -35,11 +35,13 @@ class Error(RuntimeError):
 class NotReplayedError(Error):
     reason: Reason
 
-@final
 class Device:
     def __new__(
         cls, device_type: _DeviceLike | SupportsIndex, index: SupportsIndex | None = None
     ) -> Self: ...
+    def __init__(
+        self, device_type: _DeviceLike | SupportsIndex, index: SupportsIndex | None = None
+    ) -> None: ...
     @property
     def type(self) -> str: ...
     @property
@@ -148,8 +150,17 @@ class Function(Object):
     def __call__(self, *args: object) -> Any: ...
 
 def get_global_func(name: str, allow_missing: bool = False) -> Function | Any: ...
+@overload
 def register_global_func(
     name: str, function: Callable[..., object], override: bool = False
+) -> Function: ...
+@overload
+def register_global_func(
+    name: str, function: None = None, override: bool = False
+) -> Callable[[Callable[..., object]], Function]: ...
+@overload
+def register_global_func(
+    name: Callable[..., object], function: None = None, override: bool = False
 ) -> Function: ...
 def remove_global_func(name: str, /) -> None: ...
 def _ambient_device() -> Device: ...

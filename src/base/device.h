@@ -38,6 +38,11 @@ RLNI_INLINE bool rlni_is_host(rln_device device) {
   return rlni_device_has(device, RLNI_DEVICE_IS_HOST);
 }
 
+/* Whether the host can read the memory. Such a tensor never chooses the device of a call. */
+RLNI_INLINE bool rlni_is_host_memory(rln_device device) {
+  return rlni_device_has(device, RLNI_DEVICE_IS_HOST | RLNI_DEVICE_IS_PINNED);
+}
+
 /* Takes 64-bit numbers, so that a front end's huge value is refused and not cut down to a valid
  * one. */
 rln_status rlni_device_check(int64_t type, int64_t id);

@@ -65,6 +65,7 @@ rln_status rln_dtype_parse(const char *text, rln_dtype *out_dtype) {
     const char *rest = text + length;
     const unsigned bits = KINDS[code].bits ? KINDS[code].bits : read_number(&rest, UINT8_MAX);
     unsigned lanes = 1;
+    rest += rest[0] == '_' && rest[1] == 'x'; /* as in PyTorch's float4_e2m1fn_x2 */
     if (*rest == 'x') {
       rest++;
       lanes = read_number(&rest, INT16_MAX);

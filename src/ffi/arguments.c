@@ -42,7 +42,11 @@ RLNI_INLINE verdict bind_tensor(const rlni_parameter *parameter, const rln_tenso
   if (RLNI_UNLIKELY(rlni_dtype_word(dtype) != rlni_dtype_word(parameter->dtype))) {
     const bool alike =
         dtype.code <= RLN_DTYPE_UINT && dtype.bits == parameter->dtype.bits && dtype.lanes == 1;
-    if (parameter->dtype.bits && !(parameter->has_either_sign && alike)) return WRONG_DTYPE;
+    /* C has no type of under a byte, so elements that are packed are passed as their bytes. */
+    const bool packed = dtype.bits < 8 && parameter->dtype.bits == 8 &&
+                        (parameter->has_either_sign || parameter->dtype.code == RLN_DTYPE_UINT);
+    if (parameter->dtype.bits && !(parameter->has_either_sign && alike) && !packed)
+      return WRONG_DTYPE;
   }
   if (RLNI_UNLIKELY(*out_word & (dtype.bits / 8U - 1)) && is_misaligned(parameter->dtype, tensor)) {
     return MISALIGNED;

@@ -2,6 +2,7 @@
 #include "ffi/kernel.h"
 
 #include "base/device.h"
+#include "ffi/allocator.h"
 #include "ffi/launch.h"
 #include "ffi/signature.h"
 #include "graph/launch.h"
@@ -187,6 +188,7 @@ rln_status rln_kernel_create(const char *name, rln_object *function, rln_object 
     self->identity = inner->identity;
   } else {
     self->packed = rlni_callee_of(function);
+    if (self->packed.foreign) rlni_allocator_offer();
     self->identity =
         self->packed.self ? self->packed.self : code_address((void (*)(void))self->packed.call);
   }

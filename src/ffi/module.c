@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/object.h"
+#include "ffi/allocator.h"
 #include "ffi/function.h"
 #include "ffi/library.h"
 #include "ffi/registry.h"
@@ -34,11 +35,26 @@ static rln_status share_streams(void *handle) {
   return rln_tvm_attach(NULL);
 }
 
+/* Code from TVM's compiler calls its runtime through these pointers. They start as NULL, and
+ * TVM-FFI's loader fills in those that a loaded library has registered. */
+static const char HOOKS[][32] = {"__TVMBackendAllocWorkspace",    "__TVMBackendFreeWorkspace",
+                                 "__TVMBackendParallelLaunch",    "__TVMBackendParallelBarrier",
+                                 "__TVMBackendGetFuncFromEnv",    "__TVMFFIFunctionCall",
+                                 "__TVMFFIErrorSetRaisedFromCStr"};
+
+static const char *empty_hook(const module *self) {
+  for (size_t i = 0; i < RLNI_COUNT(HOOKS); i++) {
+    void *const *hook = (void *const *)dlsym(self->handle, HOOKS[i]);
+    if (hook && !*hook) return HOOKS[i];
+  }
+  return NULL;
+}
+
 /* A library from TVM's compiler embeds device code, or has hooks that only TVM-FFI can fill in. So
  * TVM-FFI has to load it too. */
 static rln_status load_foreign(module *self) {
   if (!dlsym(self->handle, SYMBOL_PREFIX "_library_bin") &&
-      !dlsym(self->handle, SYMBOL_PREFIX "_library_ctx")) {
+      !dlsym(self->handle, SYMBOL_PREFIX "_library_ctx") && !empty_hook(self)) {
     return RLN_OK;
   }
   if (!rln_tvm_attached()) {
@@ -47,9 +63,14 @@ static rln_status load_foreign(module *self) {
   }
   const rln_value path = text_value(self->path);
   RLNI_TRY(rlni_call_global("ffi.ModuleLoadFromFile", &path, 1, &self->foreign));
+  const char *missing = empty_hook(self);
   /* The library points back at TVM-FFI's module, and its functions may outlive our module. So that
    * module is kept for good. */
-  return rlni_call_global("ffi.ModuleGlobalsAdd", &self->foreign, 1, NULL);
+  RLNI_TRY(rlni_call_global("ffi.ModuleGlobalsAdd", &self->foreign, 1, NULL));
+  if (!missing) return RLN_OK;
+  return rlni_fail(RLN_UNAVAILABLE,
+                   "%s calls %s, so TVM's runtime (libtvm_runtime.so) has to be loaded first",
+                   self->path, missing + 2);
 }
 
 rln_status rln_module_load(const char *path, rln_object **out_module) {
@@ -63,6 +84,7 @@ rln_status rln_module_load(const char *path, rln_object **out_module) {
   void *handle;
   RLNI_TRY(rlni_library_open(absolute, &handle));
   RLNI_TRY(share_streams(handle));
+  rlni_allocator_offer();
   const size_t size = strlen(absolute) + 1;
   module *self = rlni_object_new(sizeof *self + size, RLNI_PLAIN_OBJECT, finalize);
   if (!self) return RLN_OUT_OF_MEMORY;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/containers.h"
+#include "ffi/allocator.h"
 #include "ffi/function.h"
 
 typedef struct {
@@ -105,6 +106,7 @@ rln_status rln_registry_get(const char *name, rln_object **out_function) {
   rlni_unlock(RLNI_LOCK_TABLES);
   if (found) return RLN_OK;
   const rln_packed builtin = rlni_builtin(name);
+  if (!builtin) rlni_allocator_offer();
   return builtin ? rln_function_create(NULL, builtin, NULL, out_function)
                  : rlni_get_global(name, out_function);
 }

@@ -192,3 +192,26 @@ def test_cupy_kernels_are_replayed():
             return y.get()
 
         expect_replay_of_new_data(step, x.set, call, lambda x: 3 * x)
+
+
+def test_cupy_temporaries_are_not_lent_to_anyone_else():
+    skip_on_the_standin("CuPy")
+    import cupy
+
+    @relaunch.graphed(strict=True)
+    def step(x, y):
+        y += (x + x) + x
+        return y - x
+
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with stream, relaunch.use_stream(stream):
+        x, y = cupy.zeros(SIZE, "float32"), cupy.zeros(SIZE, "float32")
+
+        def call():
+            # These take every block that the pool has been given back.
+            bystanders = [cupy.full(SIZE, 1000, "float32") for _ in range(8)]
+            result = step(x, y)
+            assert all((each.get() == 1000).all() for each in bystanders)
+            return (result + x).get()
+
+        expect_replay_of_new_data(step, x.set, call, lambda x: 3 * x)

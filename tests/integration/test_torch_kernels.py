@@ -109,3 +109,30 @@ def test_a_replayed_decoding_step_runs_the_kernels_of_an_eager_one(matrix_produc
         step.precapture(token)
         eager, replayed = kernels(decoder.step), kernels(step)
     assert len(eager) > 50 and replayed == eager and step.stats().replays == 1
+
+
+def test_a_tvm_ffi_kernel_allocates_pytorchs_memory_only_on_pytorchs_stream(cuda):
+    allocate = relaunch.compile("""
+        #include <dlfcn.h>
+        #include <relaunch/ffi.h>
+        int __tvm_ffi_allocate(void *self, const rln_value *args, int32_t n, rln_value *result) {
+          int (*alloc)(const rln_tensor *, rln_object **) = dlsym(0, "TVMFFIEnvTensorAlloc");
+          const rln_tensor *like;
+          rln_object *made;
+          if (rln_value_to_tensor(&args[0], &like) || alloc(like, &made)) return -1;
+          rln_object_release(made);
+          return 0;
+        }
+    """).allocate
+    x = torch.empty(4, device="cuda")
+
+    def allocations_by_pytorch():
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        allocate(x)
+        return torch.cuda.memory_stats()["allocation.all.allocated"] - before
+
+    assert allocations_by_pytorch() == 1
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert allocations_by_pytorch() == 1
+    with relaunch.Stream(cuda):
+        assert allocations_by_pytorch() == 0

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, te
 from tvm.runtime.disco import ProcessSession, _ffi_api
 from tvm_models import compile_for, minilm, one_region, perceptron, random_tensor
 
@@ -183,3 +183,32 @@ def test_a_c_program_installs_the_builtins(build_dir, tmp_path):
         "TVM's runtime is not loaded: load it before installing",
         f"16 32 48 with {2 * REGIONS} replays",
     ]
+
+
+RUN_AFFINE = """
+import sys, numpy as np, relaunch
+if {hide_tvm}:
+    sys.modules["tvm"] = None
+affine = relaunch.load_module({path!r}).affine
+step = relaunch.graphed(lambda x, y: affine(x, y))
+x, y = np.zeros((2, 4096), np.float32)
+for n in range(5):
+    x[:] = n
+    step(x, y)
+    assert (y == 2 * n + 1).all()
+assert step.stats().replays == 3
+"""
+
+
+def test_a_library_that_calls_tvms_runtime_loads_it_or_names_it(tmp_path, run_python):
+    """It has a parallel loop, and a temporary that is too large for the stack."""
+    x = te.placeholder((4096,), "float32")
+    doubled = te.compute(x.shape, lambda i: x[i] * 2)
+    y = te.compute(x.shape, lambda i: doubled[i] + 1, name="y")
+    schedule = tvm.s_tir.Schedule(te.create_prim_func([x, y]).with_attr("global_symbol", "affine"))
+    schedule.parallel(schedule.get_loops(schedule.get_sblock("y"))[0])
+    path = str(tmp_path / "affine.so")
+    tvm.compile(schedule.mod, "llvm").export_library(path)
+    run_python(RUN_AFFINE.format(path=path, hide_tvm=False))
+    failed = run_python(RUN_AFFINE.format(path=path, hide_tvm=True), check=False)
+    assert "calls TVMBackendAllocWorkspace, so TVM's runtime" in failed.stderr

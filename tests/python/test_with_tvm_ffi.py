@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import os
+import pickle
 import subprocess
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import tvm_ffi
 import tvm_ffi.cpp
+import tvm_ffi.testing
 
 import relaunch
 
@@ -40,11 +42,19 @@ void copy(TensorView x, TensorView y, void *memcpy_async) {
   TVM_FFI_ICHECK_EQ(call(y.data_ptr(), x.data_ptr(), GetDataSize(x), stream), 0);
 }
 
+void copy_through_scratch(TensorView x, TensorView y, void *memcpy_async) {
+  Tensor scratch = Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, x.shape(), x.dtype(), x.device());
+  if (memcpy_async) return copy(x, scratch, memcpy_async), copy(scratch, y, memcpy_async);
+  memcpy(scratch.data_ptr(), x.data_ptr(), GetDataSize(x));
+  memcpy(y.data_ptr(), scratch.data_ptr(), GetDataSize(x));
+}
+
 Any echo(Any value) { return value; }
 String type_of(AnyView value) { return value.GetTypeKey(); }
 Any apply(Function function, Any value) { return function(value); }
 """
 FUNCTIONS = ["add", "store_sizes", "throw_kind", "stream_of", "copy", "echo", "type_of", "apply"]
+FUNCTIONS += ["copy_through_scratch"]
 
 
 @pytest.fixture(scope="module")
@@ -350,3 +360,57 @@ def test_our_registry_falls_back_on_theirs():
         assert relaunch.get_global_func("tests.theirs")(1) == 2
     finally:
         tvm_ffi.remove_global_func("tests.theirs")
+
+
+def test_a_kernel_that_allocates_is_replayed(kernel_named, machine):
+    kernel, on_cuda = kernel_named("copy_through_scratch"), machine.device.type == "cuda"
+    driver_copy = ctypes.cast(ctypes.CDLL("libcuda.so.1").cuMemcpyDtoDAsync_v2, ctypes.c_void_p)
+    step = relaunch.graphed(lambda x, y: kernel(x, y, driver_copy if on_cuda else None))
+    x, y = machine.new(), machine.new()
+    for value in range(6):
+        bystander = machine.new(-1)
+        step(x.fill_(value), y)
+        assert (machine.read(y), machine.read(bystander)) == (value, -1)
+    assert step.stats().replays == 4
+
+
+@pytest.mark.parametrize("ffi", [tvm_ffi, relaunch], ids=["tvm_ffi", "relaunch"])
+class TestProgramsThatRunOnBoth:
+    def test_device_types(self, ffi):
+        assert {kind.name: kind.value for kind in ffi.DLDeviceType} == {
+            kind.name: kind.value for kind in tvm_ffi.DLDeviceType
+        }
+        assert ffi.device(ffi.DLDeviceType.kDLROCM, 5) == ffi.device("rocm:5")
+
+    def test_a_subclass_of_device(self, ffi, monkeypatch):
+        class Card(ffi.Device):
+            __qualname__ = "Card"
+
+            def __init__(self, slot):
+                super().__init__("cuda", slot - 1)
+
+        monkeypatch.setitem(globals(), "Card", Card)
+        card, plain = Card(4), ffi.device("cuda:3")
+        for each in (card, pickle.loads(pickle.dumps(card))):
+            assert (type(each), each, hash(each)) == (Card, plain, hash(plain))
+        assert ffi.get_global_func("testing.echo")(card) == plain
+        with ffi.use_raw_stream(card, 64):
+            assert ffi.get_raw_stream(plain) == 64
+
+    def test_a_stream_object_is_passed_as_a_pointer(self, ffi):
+        stream = type("Stream", (), {"__cuda_stream__": lambda self: (0, 0x40)})()
+        assert ffi.get_global_func("testing.echo")(stream).value == 0x40
+
+    def test_registering_by_a_decorator(self, ffi):
+        @ffi.register_global_func("tests.cube", override=True)
+        def cube(n):
+            return n**3
+
+        @ffi.register_global_func
+        def tests_square(n):
+            return n**2
+
+        assert (cube(2), ffi.get_global_func("tests.cube")(3)) == (8, 27)
+        assert ffi.get_global_func("tests_square")(3) == 9
+        for name in ("tests.cube", "tests_square"):
+            ffi.remove_global_func(name)

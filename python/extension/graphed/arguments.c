@@ -137,7 +137,8 @@ RLNI_NOINLINE static int add_tensor(rlnp_arguments *self, PyObject *object) {
                          : view.source == RLNP_FROM_RELAUNCH   ? OWN_TENSOR
                          : view.source == RLNP_FROM_TORCH      ? TORCH_TENSOR
                                                                : OTHER_TENSOR;
-  if (!self->device.type && !rlni_is_host(view.tensor.device)) self->device = view.tensor.device;
+  if (!self->device.type && !rlni_is_host_memory(view.tensor.device))
+    self->device = view.tensor.device;
   /* The function may treat tensors of different types differently. */
   const bool failed = (label == OTHER_TENSOR && add_typed_group(self, RLNI_GROUP, object, 1) < 0) ||
                       add_view(self, object, &view, label) < 0;
@@ -247,11 +248,21 @@ static int add_parts(rlnp_arguments *self, PyObject *rule, PyObject *value, PyOb
   return failed ? -1 : add_child(self, parts, depth);
 }
 
+/* An object that was given a `__cuda_array_interface__` may be given another, so both the object
+ * and its tensor are in the key. A kernel meets such a class in a warm-up, before any replay. */
+static int add_object(rlnp_arguments *self, PyObject *value) {
+  if (rlnp_may_have_interface(value) &&
+      (add_header(self, RLNI_FIXED_GROUP, PARTS, 2) < 0 || add_tensor(self, value) < 0)) {
+    return -1;
+  }
+  return add_identity(self, value);
+}
+
 static int add_by_rule(rlnp_arguments *self, PyObject *rule, PyObject *value, int depth) {
   PyObject *parts_of = PyTuple_GET_ITEM(rule, PARTS_OF);
   if (note_framework(self, PyTuple_GET_ITEM(rule, ADAPTER), value) < 0) return -1;
   if (PyLong_AsLong(PyTuple_GET_ITEM(rule, KIND)) == RULE_TENSOR) return add_tensor(self, value);
-  if (parts_of == Py_None) return add_identity(self, value);
+  if (parts_of == Py_None) return add_object(self, value);
   PyObject *parts = PyObject_CallOneArg(parts_of, value);
   if (!parts) return add_unknown(self);
   const int status = add_parts(self, rule, value, parts, depth);

@@ -5,6 +5,7 @@
 #include "frames.h"
 #include "graphed/stack.h"
 #include "tensor/function.h"
+#include "tensor/view.h"
 
 /* When a probe calls the listener. These are the values of Filter, in guards/bytecode.py. */
 typedef enum {
@@ -91,7 +92,7 @@ static bool is_new_call(const tracer *self, PyObject *probe, PyObject *const *op
   PyObject *callee = operands[0];
   bool has_container = false, has_only_scalars = true;
   for (Py_ssize_t i = 1; i < count; i++) {
-    has_container |= is_container(operands[i]);
+    has_container |= is_container(operands[i]) || rlnp_may_have_interface(operands[i]);
     has_only_scalars &= is_scalar(operands[i]);
   }
   /* A kernel shows the capture its tensors by itself. */

@@ -145,8 +145,21 @@ static PyObject *construct(PyObject *type, PyObject *const *args, size_t count,
   return make_device(type, args, PyVectorcall_NARGS(count), keywords);
 }
 
+/* A subclass's device is set by __init__, as in TVM-FFI, so that it can have its own parameters. */
 static PyObject *construct_from_tuple(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-  return PyVectorcall_Call((PyObject *)type, args, keywords);
+  if (type == &device_type) return PyVectorcall_Call((PyObject *)type, args, keywords);
+  device_object *self = (device_object *)type->tp_alloc(type, 0);
+  if (self) self->device = RLNI_CPU;
+  return (PyObject *)self;
+}
+
+static int initialize(PyObject *self, PyObject *args, PyObject *keywords) {
+  if (Py_IS_TYPE(self, &device_type)) return 0; /* it may be shared, so it never changes */
+  PyObject *plain = PyVectorcall_Call((PyObject *)&device_type, args, keywords);
+  if (!plain) return -1;
+  ((device_object *)self)->device = ((device_object *)plain)->device;
+  Py_DECREF(plain);
+  return 0;
 }
 
 static rln_device unwrap(PyObject *self) { return ((device_object *)self)->device; }
@@ -175,7 +188,13 @@ static PyObject *get_pair(PyObject *self, PyObject *unused) {
 
 static PyObject *reduce(PyObject *self, PyObject *unused) {
   (void)unused;
-  return Py_BuildValue("O(ii)", &device_type, unwrap(self).type, unwrap(self).id);
+  const rln_device device = unwrap(self);
+  if (Py_IS_TYPE(self, &device_type))
+    return Py_BuildValue("O(ii)", &device_type, device.type, device.id);
+  PyObject *state = rlnp_optional_attribute(self, "__dict__");
+  if (PyErr_Occurred()) return NULL;
+  return Py_BuildValue("N(Oii)N", rlnp_import("relaunch._values", "device_of_class"), Py_TYPE(self),
+                       device.type, device.id, state ? state : Py_NewRef(Py_None));
 }
 
 static PyObject *to_text(PyObject *self) {
@@ -194,7 +213,7 @@ static Py_hash_t hash(PyObject *self) {
 }
 
 static PyObject *compare(PyObject *self, PyObject *other, int operation) {
-  if (!Py_IS_TYPE(other, &device_type) || (operation != Py_EQ && operation != Py_NE)) {
+  if (!PyObject_TypeCheck(other, &device_type) || (operation != Py_EQ && operation != Py_NE)) {
     Py_RETURN_NOTIMPLEMENTED;
   }
   return PyBool_FromLong(rlni_device_equal(unwrap(self), unwrap(other)) == (operation == Py_EQ));
@@ -219,7 +238,8 @@ static PyTypeObject device_type = {
     .tp_name = "relaunch.Device",
     .tp_doc = "Device(device_type, index=None)\n--\n\nA DLPack device type and an index.",
     .tp_basicsize = sizeof(device_object),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_init = initialize,
     .tp_new = construct_from_tuple,
     .tp_vectorcall = construct,
     .tp_repr = represent,

@@ -5,7 +5,7 @@
 #include "frontend.h"
 
 enum { RLNP_DLPACK_MAJOR = 1, RLNP_DLPACK_MINOR = 1 };
-enum { RLNP_DLPACK_READ_ONLY = 1, RLNP_DLPACK_COPIED = 2 };
+enum { RLNP_DLPACK_READ_ONLY = 1, RLNP_DLPACK_COPIED = 2, RLNP_DLPACK_PADDED = 4 };
 
 typedef struct {
   uint32_t major, minor;

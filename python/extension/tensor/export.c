@@ -9,7 +9,7 @@
  * that tensor are watched too. */
 static void hand_to_host(const rln_tensor *tensor, bool as_tensor) {
   rlni_capture *capture = rlni_thread.capture;
-  if (!capture || !rlni_is_host(tensor->device)) return;
+  if (!capture || !rlni_is_host_memory(tensor->device)) return;
   const rlni_memory_kind kind = rlni_core.capture_classify(capture, rlni_tensor_span(tensor));
   if (as_tensor && (kind == RLNI_MEMORY_TEMPORARY || kind == RLNI_MEMORY_UNUSED)) return;
   rlni_core.capture_refuse(
@@ -163,7 +163,7 @@ static const char *buffer_fault(const Py_buffer *buffer, int flags) {
 
 static const char *fill_buffer(const rlnp_view *view, Py_buffer *buffer, int flags) {
   const rln_tensor *tensor = &view->tensor;
-  if (!rlni_is_host(tensor->device)) return "it is not on the CPU: copy it with numpy()";
+  if (!rlni_is_host_memory(tensor->device)) return "it is not on the CPU: copy it with numpy()";
   const char *format = format_of(tensor->dtype);
   if (!format) return "the buffer protocol has no such dtype";
   const Py_ssize_t item_size = (Py_ssize_t)rlnp_item_size(tensor->dtype);

@@ -1,5 +1,7 @@
 #include "tensor/function.h"
 
+#include <dlfcn.h>
+
 #include "tensor/c_arguments.h"
 #include "tensor/tensor.h"
 #include "tensor/values.h"
@@ -71,7 +73,7 @@ static int add_argument(const handle *callee, arguments *self, PyObject *object)
     rlnp_view_close(&view);
     if (!tensor) return -1;
     read_only = view.read_only;
-    if (view.source == RLNP_FROM_TORCH && !rlni_is_host(view.tensor.device)) {
+    if (view.source == RLNP_FROM_TORCH && !rlni_is_host_memory(view.tensor.device)) {
       self->has_torch_device = true;
       self->torch_device = view.tensor.device;
     }
@@ -137,14 +139,31 @@ static rln_status invoke(rln_object *function, const arguments *given, rln_value
   return status;
 }
 
+/* A TVM-FFI function that allocates gets PyTorch's memory, as it does when tvm_ffi calls it. That
+ * is cached, and is safe in PyTorch's own captures. In a run of ours, the graph must own it. */
+static rln_status invoke_with_torch_allocator(rln_object *function, const arguments *given,
+                                              rln_value *out_result) {
+  static int (*set)(void *allocator, int for_every_thread, void **out_previous);
+  if (!set && rln_tvm_attached()) {
+    *(void **)&set = dlsym(RTLD_DEFAULT, "TVMFFIEnvSetDLPackManagedTensorAllocator");
+  }
+  if (!set || rlni_thread.capture) return invoke(function, given, out_result);
+  void *previous;
+  set(rlnp_torch_allocator(), false, &previous);
+  const rln_status status = invoke(function, given, out_result);
+  set(previous, false, NULL);
+  return status;
+}
+
 /* Work on PyTorch's tensors belongs on PyTorch's stream, unless the caller has chosen one. */
 static rln_status invoke_for_torch(rln_object *function, const arguments *given,
                                    rln_value *out_result) {
   const rln_device device = given->torch_device;
-  rln_stream stream = rln_stream_current(device) ? NULL : rlnp_torch_stream(device);
-  if (!stream) return invoke(function, given, out_result);
+  rln_stream current = rln_stream_current(device), stream = rlnp_torch_stream(device);
+  if (current == stream) return invoke_with_torch_allocator(function, given, out_result);
+  if (current) return invoke(function, given, out_result);
   RLNI_TRY(rln_scope_begin(given, device, stream));
-  const rln_status status = invoke(function, given, out_result);
+  const rln_status status = invoke_with_torch_allocator(function, given, out_result);
   rln_scope_end(given);
   return status;
 }
@@ -187,7 +206,7 @@ static PyObject *call_with_views(PyObject *object, PyObject *const *args, size_t
     values[done] = (rln_value){.type_index = RLN_TYPE_TENSOR_POINTER, .as.pointer = &view->tensor};
     read_only |= (uint64_t)view->read_only << done;
     const rlnp_view *opened = view++;
-    if (opened->source == RLNP_FROM_TORCH && !rlni_is_host(opened->tensor.device)) break;
+    if (opened->source == RLNP_FROM_TORCH && !rlni_is_host_memory(opened->tensor.device)) break;
   }
   const rln_status status = done < count ? RLNI_KERNEL_NEEDS_OBJECTS
                                          : rlni_core.kernel_call_borrowed(

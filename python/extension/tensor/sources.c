@@ -148,14 +148,20 @@ static PyObject *get_global(PyObject *module, PyObject *args, PyObject *keywords
 static PyObject *register_global(PyObject *module, PyObject *args, PyObject *keywords) {
   (void)module;
   static char *names[] = {"name", "function", "override", NULL};
-  const char *name;
-  PyObject *given;
+  PyObject *named, *given = Py_None;
   int override = 0;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "sO|p:register_global_func", names, &name,
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|Op:register_global_func", names, &named,
                                    &given, &override)) {
     return NULL;
   }
-  rln_object *function = read_function(given);
+  if (given == Py_None) {
+    PyObject *decorate = rlnp_import("relaunch._values", "register_as_decorator");
+    PyObject *result = decorate ? PyObject_CallFunction(decorate, "Oi", named, override) : NULL;
+    Py_XDECREF(decorate);
+    return result;
+  }
+  const char *name = rlnp_text(named, "a function's name");
+  rln_object *function = name ? read_function(given) : NULL;
   return function ? hand_over(rln_registry_set(name, function, override), function) : NULL;
 }
 
@@ -179,8 +185,9 @@ static PyMethodDef functions[] = {
      "get_global_func(name, allow_missing=False)\n--\n\n"
      "A function from our registry, or from TVM-FFI's when attached."},
     {"register_global_func", RLNP_METHOD(register_global), METH_VARARGS | METH_KEYWORDS,
-     "register_global_func(name, function, override=False)\n--\n\n"
-     "Gives any callable a name, by which C and Rust can find it too."},
+     "register_global_func(name, function=None, override=False)\n--\n\n"
+     "Gives any callable a name, by which C and Rust can find it too. It is also a decorator, with "
+     "or without a name."},
     {"remove_global_func", remove_global, METH_O,
      "remove_global_func(name, /)\n--\n\nTakes a name out of our registry, if it is there."},
     {0},

@@ -43,6 +43,10 @@ rln_object *rlnp_view_own(const rlnp_view *view, PyObject *object) {
   return wrap(&view->tensor, memory_owner(view, object, lasting));
 }
 
+rln_object *rlnp_view_wrap(const rlnp_view *view, PyObject *object) {
+  return wrap(&view->tensor, memory_owner(view, object, true));
+}
+
 /* A Tensor that describes part or all of the memory of an open view. */
 static PyObject *tensor_over(const rlnp_view *view, PyObject *object, const rln_tensor *tensor) {
   rln_object *made = wrap(tensor, memory_owner(view, object, true));
@@ -125,6 +129,14 @@ static PyObject *to_numpy(PyObject *self, PyObject *unused) {
   return array;
 }
 
+static PyObject *get_cuda_interface(PyObject *self, void *unused) {
+  (void)unused;
+  PyObject *make = rlnp_import("relaunch._values", "cuda_array_interface");
+  PyObject *interface = make ? PyObject_CallOneArg(make, self) : NULL;
+  Py_XDECREF(make);
+  return interface;
+}
+
 /* NumPy calls this when the buffer is refused. Without it, NumPy would make an array of one
  * object. */
 static PyObject *to_array(PyObject *self, PyObject *args, PyObject *keywords) {
@@ -166,6 +178,7 @@ static PyGetSetDef properties[] = {
     {"dtype", get_dtype, NULL, "A name such as 'float32'.", NULL},
     {"device", get_device, NULL, NULL, NULL},
     {"read_only", get_read_only, NULL, NULL, NULL},
+    {"__cuda_array_interface__", get_cuda_interface, NULL, NULL, NULL},
     {"nbytes", get_nbytes, NULL, "The size of its elements together.", NULL},
     {0},
 };

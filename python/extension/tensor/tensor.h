@@ -33,6 +33,9 @@ RLNI_INLINE const rln_tensor *rlnp_tensor_description(const rln_object *object) 
  * with an exception, on failure. */
 rln_object *rlnp_view_own(const rlnp_view *view, PyObject *object);
 
+/* The same, but always a new object, for a view that the caller has changed. */
+rln_object *rlnp_view_wrap(const rlnp_view *view, PyObject *object);
+
 /* Tensor's exports (export.c) and transfers (transfer.c). */
 PyObject *rlnp_tensor_to_dlpack(PyObject *self, PyObject *args, PyObject *keywords);
 extern RLNI_HIDDEN PyBufferProcs rlnp_tensor_buffer;

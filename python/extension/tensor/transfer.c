@@ -12,6 +12,10 @@ static rln_object *hold(PyObject *object, bool to_write) {
   rln_object *held = NULL;
   if (to_write && view.read_only) {
     PyErr_SetString(PyExc_ValueError, "cannot write to a read-only tensor");
+  } else if (rlni_device_has(view.tensor.device, RLNI_DEVICE_IS_PINNED)) {
+    /* To copies and fills it is the CPU's memory. */
+    view.tensor.device = RLNI_CPU;
+    held = rlnp_view_wrap(&view, object);
   } else {
     held = rlnp_view_own(&view, object);
   }
@@ -101,11 +105,13 @@ PyObject *rlnp_tensor_copy(PyObject *self, PyObject *source) {
 PyObject *rlnp_tensor_to(PyObject *self, PyObject *given) {
   rln_device device;
   if (rlnp_device_read(given, &device) < 0) return NULL;
-  rln_object *from = rlnp_tensor_object(self), *to;
+  rln_object *from = hold(self, false), *to;
+  if (!from) return NULL;
   rln_status status = empty_like(from, device, &to);
   if (status == RLN_OK) status = copy_between(to, from);
   PyObject *copied = status == RLN_OK ? rlnp_tensor_new(to) : rlnp_raise(status);
   rln_object_release(to);
+  rln_object_release(from);
   return copied;
 }
 

@@ -4,6 +4,7 @@
 
 #include "graphed/cache.h"
 #include "runtime/device.h"
+#include "runtime/stream.h"
 #include "tensor/function.h"
 #include "tensor/tensor.h"
 
@@ -144,6 +145,17 @@ static int read_device(PyObject *object, rln_value *out_value) {
   return 0;
 }
 
+/* As TVM-FFI does, this takes the handle whatever the version beside it is. */
+static int read_stream(PyObject *object, rln_value *out_value) {
+  PyObject *pair = PyObject_CallMethod(object, "__cuda_stream__", NULL);
+  PyObject *handle = pair ? PySequence_GetItem(pair, 1) : NULL;
+  const int result = handle ? rlnp_stream_handle_read(handle, &out_value->as.pointer) : -1;
+  if (!result) out_value->type_index = RLN_TYPE_POINTER;
+  Py_XDECREF(handle);
+  Py_XDECREF(pair);
+  return result;
+}
+
 static bool has(PyObject *object, const char *name) {
   return PyObject_HasAttrString((PyObject *)Py_TYPE(object), name);
 }
@@ -273,7 +285,7 @@ static int read_number(PyObject *object, rln_value *out_value) {
 
 static int read_other(PyObject *object, rln_value *out_value) {
   PyTypeObject *type = Py_TYPE(object);
-  if (!strcmp(type->tp_name, "relaunch.Device") || !strcmp(type->tp_name, "torch.device")) {
+  if (rlnp_ancestor(type, "relaunch.Device") || !strcmp(type->tp_name, "torch.device")) {
     return read_device(object, out_value);
   }
   if (rlnp_void_pointer_read(object, &out_value->as.pointer)) {
@@ -291,6 +303,7 @@ static int read_other(PyObject *object, rln_value *out_value) {
   if (rlnp_ancestor(type, "numpy.dtype") || !strcmp(type->tp_name, "torch.dtype")) {
     return read_dtype(object, out_value);
   }
+  if (has(object, "__cuda_stream__")) return read_stream(object, out_value);
   if (PyCallable_Check(object)) return read_callable(object, out_value);
   PyErr_Format(PyExc_TypeError,
                "cannot pass a value of type %s: pass a number, a str, a tensor, a device, a "

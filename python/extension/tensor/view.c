@@ -22,7 +22,17 @@ const rln_dtype rlnp_ndarray_dtypes[RLNP_NDARRAY_TYPES] = {
     {RLN_DTYPE_COMPLEX, 128, 1},    [23] = {RLN_DTYPE_FLOAT, 16, 1},
 };
 
-typedef enum { NOT_A_TENSOR, NUMPY, TORCH, TVM_FFI, EXCHANGE, DLPACK, BUFFER } protocol;
+typedef enum {
+  NOT_A_TENSOR,
+  NUMPY,
+  TORCH,
+  TVM_FFI,
+  EXCHANGE,
+  DLPACK,
+  BUFFER,
+  INTERFACE,
+  MAYBE_INTERFACE
+} protocol;
 
 /* Remembers how a type's instances are read. Python gives a type a new version tag whenever it
  * changes, and never reuses a tag. */
@@ -33,9 +43,12 @@ typedef struct {
   const rlnp_dlpack_exchange *exchange;
 } reader;
 
-enum { KNOWN_TYPES = 64 };
+enum { KNOWN_TYPES = 64, CUDA_MANAGED = 13 };
 static reader readers[KNOWN_TYPES];
 static const rlnp_dlpack_exchange *torch_exchange;
+
+static const char PADDED[] =
+    "each of its elements is padded to a byte, and a tensor's are packed: view it as uint8";
 
 RLNI_COLD static int refuse(PyObject *kind, PyObject *object, const char *why) {
   PyErr_Format(kind, "cannot use this %s as a tensor: %s", Py_TYPE(object)->tp_name, why);
@@ -92,6 +105,7 @@ RLNI_COLD static int unusual_numpy_dtype(PyObject *object, rln_dtype *out_dtype)
       rln_dtype_parse(name + sizeof extension - 1, out_dtype) == RLN_OK && out_dtype->bits >= 8) {
     return 0;
   }
+  if (out_dtype->bits && out_dtype->bits < 8) return refuse(PyExc_TypeError, object, PADDED);
   PyErr_Format(PyExc_TypeError, "cannot use an array of %R as a tensor: DLPack has no such dtype",
                dtype);
   return -1;
@@ -102,7 +116,7 @@ RLNI_INLINE int from_numpy(PyObject *object, rlnp_view *view) {
   const unsigned number = (unsigned)array->dtype->type_number;
   rln_dtype dtype = number < RLNP_NDARRAY_TYPES ? rlnp_ndarray_dtypes[number] : (rln_dtype){0};
   if (RLNI_UNLIKELY(!dtype.bits || !is_native(array->dtype->byte_order))) {
-    rln_dtype unusual;
+    rln_dtype unusual = {0};
     if (unusual_numpy_dtype(object, &unusual) < 0) return -1;
     dtype = unusual;
   }
@@ -145,6 +159,8 @@ static int from_buffer(PyObject *object, rlnp_view *view) {
 RLNI_INLINE int from_description(rlnp_view *view, PyObject *object, const rln_tensor *from) {
   rln_tensor *tensor = &view->tensor;
   *tensor = *from;
+  /* Managed memory has no streams of its own: work on it goes to those of its CUDA device. */
+  if (RLNI_UNLIKELY(from->device.type == CUDA_MANAGED)) tensor->device.type = RLN_DEVICE_CUDA;
   if (reserve(view, object) < 0) return -1;
   uint64_t dense = 1;
   for (int32_t i = from->ndim - 1; i >= 0; i--) {
@@ -204,6 +220,10 @@ rln_stream rlnp_torch_stream(rln_device device) {
   return stream;
 }
 
+void *rlnp_torch_allocator(void) {
+  return torch_exchange ? (void *)torch_exchange->allocate : NULL;
+}
+
 /* Passes stream=-1 to turn off synchronization, which would break a capture. */
 static PyObject *export_capsule(PyObject *object) {
   rln_device place = RLNI_CPU;
@@ -248,8 +268,40 @@ static int from_dlpack(PyObject *object, rlnp_view *view) {
   if (managed->flags & RLNP_DLPACK_COPIED) {
     return refuse(PyExc_BufferError, object, "it exports a copy of its memory");
   }
+  if ((managed->flags & RLNP_DLPACK_PADDED) && managed->tensor.dtype.bits < 8) {
+    return refuse(PyExc_TypeError, object, PADDED);
+  }
   view->read_only = managed->flags & RLNP_DLPACK_READ_ONLY;
   return from_description(view, object, &managed->tensor);
+}
+
+static const char INTERFACE_NAME[] = "__cuda_array_interface__";
+PyObject *rlnp_interface_classes;
+
+static int from_interface(PyObject *object, rlnp_view *view) {
+  PyObject *interface = rlnp_optional_attribute(object, INTERFACE_NAME);
+  if (!interface) return PyErr_Occurred() ? -1 : 0;
+  PyObject *read = rlnp_import("relaunch._values", "cuda_array_layout");
+  PyObject *answer = read ? PyObject_CallOneArg(read, interface) : NULL;
+  const int found = answer ? rlnp_view_from_layout(PyTuple_GET_ITEM(answer, 0), object, view) : -1;
+  view->read_only = answer && PyTuple_GET_ITEM(answer, 1) == Py_True;
+  Py_XDECREF(answer);
+  Py_XDECREF(read);
+  Py_DECREF(interface);
+  return found;
+}
+
+/* Only the object's own dict is searched, so that no `__getattr__` runs. */
+static int from_own_interface(PyObject *object, rlnp_view *view) {
+  PyObject *attributes = PyObject_GenericGetDict(object, NULL);
+  if (!attributes) return -1;
+  const bool has_one = PyDict_GetItemString(attributes, INTERFACE_NAME);
+  Py_DECREF(attributes);
+  if (!has_one) return 0;
+  if (!rlnp_interface_classes && !(rlnp_interface_classes = PyDict_New())) return -1;
+  return PyDict_SetItem(rlnp_interface_classes, (PyObject *)Py_TYPE(object), Py_None) < 0
+             ? -1
+             : from_interface(object, view);
 }
 
 static const rlnp_dlpack_exchange *exchange_in(PyObject *capsule) {
@@ -280,6 +332,10 @@ RLNI_COLD static int choose_reader(PyObject *object, reader *out) {
     chosen = DLPACK;
   } else if (PyObject_CheckBuffer(object)) {
     chosen = BUFFER;
+  } else if (PyObject_HasAttrString((PyObject *)type, INTERFACE_NAME)) {
+    chosen = INTERFACE;
+  } else if (type->tp_dictoffset && !PyType_Check(object)) {
+    chosen = MAYBE_INTERFACE;
   }
   *out = (reader){type, type->tp_version_tag, chosen, exchange};
   return 0;
@@ -314,6 +370,10 @@ RLNI_NOINLINE static int from_other(PyObject *object, rlnp_view *view) {
     }
     case BUFFER:
       return from_buffer(object, view);
+    case INTERFACE:
+      return from_interface(object, view);
+    case MAYBE_INTERFACE:
+      return from_own_interface(object, view);
     default:
       return 0;
   }

@@ -45,6 +45,18 @@ int rlnp_view_require(PyObject *object, const char *what, rlnp_view *out_view);
 /* PyTorch's current stream; NULL unless a view of one of its tensors has been opened. */
 rln_stream rlnp_torch_stream(rln_device device);
 
+/* PyTorch's DLPackManagedTensorAllocator, on the same condition. */
+void *rlnp_torch_allocator(void);
+
+/* NULL, or a dict whose keys are the classes of which an instance was seen to have
+ * `__cuda_array_interface__` among its own attributes. */
+extern RLNI_HIDDEN PyObject *rlnp_interface_classes;
+
+RLNI_INLINE bool rlnp_may_have_interface(PyObject *object) {
+  return RLNI_UNLIKELY(rlnp_interface_classes) &&
+         PyDict_GetItem(rlnp_interface_classes, (PyObject *)Py_TYPE(object));
+}
+
 RLNI_INLINE size_t rlnp_item_size(rln_dtype dtype) {
   return ((size_t)dtype.bits * dtype.lanes + 7) / 8;
 }

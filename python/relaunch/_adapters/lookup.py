@@ -12,6 +12,7 @@ from .protocol import Adapter, Memory
 _LIBRARIES = (
     ("numpy", "ndarray", "numpy"),
     ("torch", "Tensor", "torch.adapter"),
+    ("cupy", "ndarray", "cupy"),
     ("pyopencl", "CommandQueue", "pyopencl.adapter"),
 )
 _ANY_OTHER = DLPack()

@@ -137,4 +137,5 @@ def rule_for(cls: type, has_buffer: bool) -> Rule:
         return Rule(IDENTITY, lambda module: module.training)
     if parts := _parts_of(cls):
         return Rule(VALUE, parts, can_rebuild=_can_rebuild(cls))
-    return Rule(TENSOR if has_buffer or hasattr(cls, "__dlpack__") else IDENTITY)
+    has_protocol = hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__")
+    return Rule(TENSOR if has_buffer or has_protocol else IDENTITY)

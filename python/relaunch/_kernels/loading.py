@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib.util
 import os
 import re
 import sys
@@ -94,6 +95,12 @@ def load_module(path: str | os.PathLike[str]) -> Module:
     """Load, permanently, a shared library that exports packed functions as `__tvm_ffi_<name>`."""
     path = os.path.realpath(path)
     os.stat(path)  # A missing file raises the usual exception.
+    try:
+        return Module(path, {})
+    except _core.Error as error:
+        if "TVM's runtime" not in str(error) or not importlib.util.find_spec("tvm"):
+            raise
+    importlib.import_module("tvm")  # This loads the runtime.
     return Module(path, {})
 
 

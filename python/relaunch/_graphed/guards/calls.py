@@ -38,6 +38,7 @@ _CLOCKS = names(
 )
 _INPUTS = names("getrandom input listdir open pread read recv recv_into scandir stat urandom")
 _OUTSIDE = _CLOCKS | _INPUTS
+_CUDA_INTERFACE = "__cuda_array_interface__"
 _COMPILED = "_torchdynamo_orig_callable"
 # These methods of `threading` start another thread, wake one, or wait for one.
 _COORDINATING = names("join notify notify_all start wait")
@@ -154,6 +155,11 @@ class Calls:
         receivers = [call.receiver] * (is_pickling or is_a(call.receiver, values.VIEWS))
         with_attributes = takes_attributes or is_extension or is_pickling
         tree.consume(*receivers, *args, with_attributes=with_attributes)
+        if call.package == "relaunch":
+            # An object is a tensor to us if it has this among its own attributes.
+            for each in args:
+                if _CUDA_INTERFACE in values.attributes_of(each):
+                    tree.consume(each, with_attributes=True)
 
     def read_if_compiled(self, function: object, args: Iterable[object]) -> bool:
         """torch.compile runs other bytecode, in which most of what was read is constant."""

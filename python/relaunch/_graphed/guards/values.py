@@ -99,6 +99,7 @@ def _find_category(cls: type) -> Category:
         return Category.BYTES
     is_tensor = (
         class_attribute(cls, "__dlpack__") is not MISSING
+        or class_attribute(cls, "__cuda_array_interface__") is not MISSING
         or is_buffer(cls)
         or any(adapter.owns(cls) for adapter in lookup.loaded())
     )
