@@ -6,7 +6,9 @@ target_link_libraries(bench_loops PRIVATE relaunch Threads::Threads ${CMAKE_DL_L
 # Where a loop happens to start can change its time by more than the call in it costs.
 target_compile_options(bench_loops PRIVATE -falign-functions=64 -falign-loops=32)
 
-add_executable(bench_cuda_hit cuda_hit.c)
-rln_configure(bench_cuda_hit)
-set_target_properties(bench_cuda_hit PROPERTIES OUTPUT_NAME cuda_hit)
-target_link_libraries(bench_cuda_hit PRIVATE relaunch standin_cuda)
+foreach(name IN ITEMS cuda_hit cuda_update)
+  add_executable(bench_${name} ${name}.c)
+  rln_configure(bench_${name})
+  set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(bench_${name} PRIVATE relaunch standin_cuda)
+endforeach()

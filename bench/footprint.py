@@ -50,6 +50,13 @@ def rows(folder):
         name = f"C: {what} in a CUDA hit (stand-in)"
         yield {"name": name, "unit": "", "ours": [float(count)], "limit": limit}
 
+    count = subprocess.check_output([BUILD / "bench" / "cuda_update"])
+    name = (
+        "CUDA from C, 200 launches whose sizes change on each call (stand-in): "
+        "instantiations in 1,000 calls"
+    )
+    yield {"name": name, "unit": "", "ours": [float(count)], "limit": 1}
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

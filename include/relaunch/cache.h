@@ -12,7 +12,13 @@ extern "C" {
 typedef struct rln_cache rln_cache;
 enum { RLN_MAX_KEY_WORDS = 1 << 16, RLN_MAX_GRAPHS = 1 << 20 };
 
-enum { RLN_CACHE_STRICT = 1 }; /* fail, rather than run eagerly for any reason but warm-up */
+enum {
+  RLN_CACHE_STRICT = 1, /* fail, rather than run eagerly for any reason but warm-up */
+  /* For launches that change on every call. The body always runs, and the arguments are no part of
+   * the key: each device and id has one executable, which each call's recording updates in place.
+   * On the CPU and OpenCL the body just runs, even if the cache is strict. */
+  RLN_CACHE_UPDATE = 2
+};
 enum { RLN_CAPTURE_THREAD_LOCAL = 0, RLN_CAPTURE_GLOBAL = 1, RLN_CAPTURE_RELAXED = 2 };
 
 /* These are defined in call.h. */
@@ -60,7 +66,8 @@ enum {
   RLN_RAN_CAPTURE = 3,
   RLN_RAN_REPLAY = 4,
   RLN_RAN_NESTED = 5, /* into a capture that was already open */
-  RLN_RAN_CHECK = 6   /* a hit that check mode recorded again */
+  RLN_RAN_CHECK = 6,  /* a hit that check mode recorded again */
+  RLN_RAN_UPDATE = 7  /* recorded, and launched by an updated executable; counts as a replay */
 };
 
 typedef struct {

@@ -93,7 +93,7 @@ static rln_status read_options(const rln_cache_options *given, rln_cache_options
     memcpy(options, given,
            given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
   }
-  if (options->flags & ~(uint32_t)RLN_CACHE_STRICT) {
+  if (options->flags & ~(uint32_t)(RLN_CACHE_STRICT | RLN_CACHE_UPDATE)) {
     return rlni_fail(RLN_INVALID_ARGUMENT, "unknown cache flags 0x%x", options->flags);
   }
   if (options->capture_mode > RLN_CAPTURE_RELAXED) {
@@ -128,6 +128,7 @@ rln_status rln_cache_create(const rln_cache_options *given, rln_cache **out_cach
   *cache = (rln_cache){.header = cache->header,
                        .chains = chains,
                        .strict = options.flags & RLN_CACHE_STRICT,
+                       .updates = options.flags & RLN_CACHE_UPDATE,
                        .disabled = disable && *disable && strcmp(disable, "0") != 0,
                        .profiled = rlni_nvtx_attached(),
                        .max_graphs = options.max_graphs ? options.max_graphs : DEFAULT_MAX_GRAPHS,

@@ -24,7 +24,7 @@ struct rln_cache {
   char padding[40]; /* misses count references, so keep that off the cache line that hits read */
   rlni_chains *_Atomic chains;
   _Atomic uint64_t clock; /* counts misses; a hit only reads it */
-  bool strict, disabled, profiled;
+  bool strict, updates, disabled, profiled;
   uint32_t max_graphs, check, capture_mode;
   uint64_t max_bytes;
   char *name;

@@ -190,6 +190,17 @@ void rlni_entry_remove(rln_cache *cache, rlni_entry *entry) {
   recycle(cache, entry);
 }
 
+bool rlni_entry_lock_or_wait(rlni_entry *entry, bool may_wait) {
+  uint32_t lock = RLNI_ENTRY_READY;
+  if (atomic_compare_exchange_strong(&entry->lock, &lock, RLNI_ENTRY_READY | RLNI_ENTRY_BUSY)) {
+    return true;
+  }
+  if (may_wait && atomic_compare_exchange_strong(&entry->lock, &lock, lock | RLNI_ENTRY_AWAITED)) {
+    rlni_wait(RLNI_LOCK_CACHES);
+  }
+  return false;
+}
+
 void rlni_entry_unlock(rln_cache *cache, rlni_entry *entry) {
   const uint32_t lock = RLNI_LOAD(entry->lock);
   const bool removed = lock & RLNI_ENTRY_REMOVED;

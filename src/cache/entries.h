@@ -47,6 +47,7 @@ typedef struct rlni_entry {
   uint32_t sightings, pause, refusals;
   uint16_t reason; /* the index of its last refusal among the cache's reasons */
   uint8_t state;
+  uint8_t replacements; /* see update.c */
   bool refused_for_good, pooled;
 } rlni_entry;
 
@@ -122,6 +123,10 @@ void rlni_entry_touch(rln_cache *cache, rlni_entry *entry);
 /* Gives a busy entry its state and `graph`, and moves it to the list for that state. This cannot
  * fail, since rlni_entry_add has made room among the graphs. */
 void rlni_entry_set(rln_cache *cache, rlni_entry *entry, rlni_key_state state, rlni_graph *graph);
+
+/* Locks an entry that is ready; or else waits for the thread that has it, and returns false so that
+ * the caller looks again. */
+bool rlni_entry_lock_or_wait(rlni_entry *entry, bool may_wait);
 
 /* Forgets a key. If a thread is using the entry, it is recycled when that thread unlocks it. */
 void rlni_entry_remove(rln_cache *cache, rlni_entry *entry);

@@ -73,13 +73,13 @@ static void add_count(rlni_text *text, uint64_t calls, const char *what) {
   if (calls) rlni_text_add(text, "  %" PRIu64 " %s: %s\n", calls, noun_for(calls), what);
 }
 
-/* These are not among the counts above: they were replays, or they failed and were not counted. */
-static void add_others(rlni_text *text, const rlni_reason *reason) {
+/* These have no line above: they were replays or captures, or they failed and were not counted. */
+static void add_others(rlni_text *text, const rlni_reason *reason, bool updates) {
   const uint64_t calls = RLNI_LOAD(reason->others);
   if (!calls) return;
-  if (reason->code == RLN_REASON_STALE_GRAPH) {
-    rlni_text_add(text, "  among the replays, %" PRIu64 " %s: %s\n", calls, noun_for(calls),
-                  rlni_reason_text(reason));
+  if (reason->code == (updates ? RLN_REASON_LAUNCHES_DIFFER : RLN_REASON_STALE_GRAPH)) {
+    rlni_text_add(text, "  among the %s, %" PRIu64 " %s: %s\n", updates ? "captures" : "replays",
+                  calls, noun_for(calls), rlni_reason_text(reason));
   } else {
     rlni_text_add(text, "  being strict, it also failed %" PRIu64 " %s: %s\n", calls,
                   noun_for(calls), rlni_reason_text(reason));
@@ -96,15 +96,16 @@ rln_status rln_cache_explain(rln_cache *cache, char **out_text) {
   const rlni_reasons *reasons = &cache->reasons;
   rlni_lock(RLNI_LOCK_CACHES);
   read_counts(cache, &read);
-  rlni_text_add(&text, "%s: %" PRIu64 " of %" PRIu64 " calls were replayed\n", cache->name,
-                stats->replays, stats->calls);
-  add_count(&text, cache->warm_ups, "warm-up, for arguments not seen before");
+  rlni_text_add(&text, "%s: %" PRIu64 " of %" PRIu64 " calls %s\n", cache->name, stats->replays,
+                stats->calls, cache->updates ? "updated an executable in place" : "were replayed");
+  add_count(&text, cache->warm_ups,
+            cache->updates ? "warm-up" : "warm-up, for arguments not seen before");
   add_count(&text, stats->captures, "captured");
   add_count(&text, read.nested, "ran into a capture that was already open");
   for (size_t i = 0; i < reasons->count; i++) {
     add_count(&text, read.eager[i], rlni_reason_text(&reasons->items[i]));
   }
-  for (size_t i = 0; i < reasons->count; i++) add_others(&text, &reasons->items[i]);
+  for (size_t i = 0; i < reasons->count; i++) add_others(&text, &reasons->items[i], cache->updates);
   for (size_t i = 0; i < cache->changes.count; i++) {
     const rlni_change *change = &cache->changes.items[i];
     rlni_text_add(&text, "  %s in %" PRIu64 " of %" PRIu64 " calls\n", change->text, change->calls,

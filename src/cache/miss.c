@@ -3,6 +3,7 @@
 
 #include "cache/changes.h"
 #include "cache/policy.h"
+#include "cache/update.h"
 #include "graph/retire.h"
 #include "stream/table.h"
 
@@ -17,19 +18,6 @@ static rln_status run_for_reason(rlni_miss *self, const rlni_refusal *refusal, u
   rlni_miss_set_reason(self, reason);
   rlni_unlock(RLNI_LOCK_CACHES);
   return rlni_miss_run_eagerly(self, reason);
-}
-
-/* Locks an entry that is ready; or else waits for the thread that has it, and returns false so that
- * the caller looks again. The caches' lock is held. */
-static bool lock_or_wait(rlni_entry *entry, bool may_wait) {
-  uint32_t lock = RLNI_ENTRY_READY;
-  if (atomic_compare_exchange_strong(&entry->lock, &lock, RLNI_ENTRY_READY | RLNI_ENTRY_BUSY)) {
-    return true;
-  }
-  if (may_wait && atomic_compare_exchange_strong(&entry->lock, &lock, lock | RLNI_ENTRY_AWAITED)) {
-    rlni_wait(RLNI_LOCK_CACHES);
-  }
-  return false;
 }
 
 /* In check mode, a call whose guards match no graph counts as a hit of the latest graph for its
@@ -63,7 +51,7 @@ static rlni_decision decide(rlni_miss *self) {
     if (!ready && !(forced && may_wait && !rlni_thread.frame)) {
       return (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_NONE};
     }
-    if (lock_or_wait(entry, may_wait)) {
+    if (rlni_entry_lock_or_wait(entry, may_wait)) {
       self->entry = entry;
       return (rlni_decision){RLNI_DO_CAPTURE, RLNI_REASON_NONE};
     }
@@ -177,6 +165,8 @@ static rln_status run_on_device(rlni_miss *self) {
     status = run_without_driver(self);
   } else if (status == RLN_OK && (request->refusal || self->cache->disabled)) {
     status = run_for_reason(self, request->refusal, RLNI_REASON_NONE);
+  } else if (status == RLN_OK && self->cache->updates) {
+    status = rlni_miss_update(self);
   } else if (status == RLN_OK && !request->flags && rlni_policy_skips(self->cache, self->hash)) {
     request->outcome->reason = RLN_REASON_ARGUMENTS_CHANGE;
     status = rlni_miss_run_body(self, RLN_RAN_WARM_UP);

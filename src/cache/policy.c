@@ -57,7 +57,7 @@ static void pay(rln_cache *cache) {
   cache->credit -= cache->credit < PRICE ? cache->credit : PRICE;
 }
 
-static bool was_worthwhile(const rlni_entry *entry) {
+bool rlni_policy_was_worthwhile(const rlni_entry *entry) {
   return RLNI_LOAD(entry->hits) - entry->hits_at_capture >= WORTHWHILE;
 }
 
@@ -81,10 +81,10 @@ static bool outranks(const rlni_entry *entry, const rlni_entry *victim) {
   return victim && RLNI_LOAD(victim->last_used) < entry->previous_use;
 }
 
-static bool admits(rln_cache *cache, const rlni_entry *entry) {
+bool rlni_policy_admits(rln_cache *cache, const rlni_entry *entry) {
   if (cache->graphs.count < cache->max_graphs) return true;
   const rlni_entry *victim = find_victim(cache, SAMPLE);
-  return outranks(entry, victim) && (was_worthwhile(victim) || can_pay(cache, entry));
+  return outranks(entry, victim) && (rlni_policy_was_worthwhile(victim) || can_pay(cache, entry));
 }
 
 static rlni_decision decide_new(rln_cache *cache, rlni_entry *entry, bool watches) {
@@ -95,7 +95,7 @@ static rlni_decision decide_new(rln_cache *cache, rlni_entry *entry, bool watche
     return (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_ARGUMENTS_CHANGE};
   }
   if (!settled && watches) {
-    if (!admits(cache, entry)) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_FULL};
+    if (!rlni_policy_admits(cache, entry)) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_FULL};
     if (!can_pay(cache, entry)) return unwatched;
     pay(cache);
   }
@@ -118,7 +118,7 @@ rlni_decision rlni_policy_decide(rln_cache *cache, rlni_entry *entry, unsigned f
   const bool first_call_captures = flags & RLNI_PRECAPTURE_IF_NEW;
   if (entry->state == RLNI_KEY_NEW && !first_call_captures)
     return decide_new(cache, entry, watches);
-  if (!admits(cache, entry)) {
+  if (!rlni_policy_admits(cache, entry)) {
     return entry->sightings == 1 ? (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_NONE}
                                  : (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_FULL};
   }
@@ -126,12 +126,16 @@ rlni_decision rlni_policy_decide(rln_cache *cache, rlni_entry *entry, unsigned f
                          RLNI_REASON_NONE};
 }
 
-void rlni_policy_refuse(rln_cache *cache, rlni_entry *entry, uint16_t reason, bool for_good) {
-  rlni_entry_set(cache, entry, RLNI_KEY_REFUSED, NULL);
+void rlni_policy_pause(rlni_entry *entry, uint16_t reason, bool for_good) {
   if (entry->refusals < MAX_REFUSALS) entry->refusals++;
   entry->pause = 1U << (2 * entry->refusals);
   entry->reason = reason;
   entry->refused_for_good = for_good;
+}
+
+void rlni_policy_refuse(rln_cache *cache, rlni_entry *entry, uint16_t reason, bool for_good) {
+  rlni_entry_set(cache, entry, RLNI_KEY_REFUSED, NULL);
+  rlni_policy_pause(entry, reason, for_good);
   cache->failures++;
 }
 
@@ -175,11 +179,11 @@ uint16_t rlni_policy_make_room(rln_cache *cache, const rlni_entry *entry, const 
     if (!full && (!cache->max_bytes || rlni_cache_bytes(cache, graph) <= cache->max_bytes)) break;
     rlni_entry *victim = cache->sealed ? NULL : find_victim(cache, EVICTION_SAMPLE);
     if (!victim) return full ? RLNI_REASON_FULL : over_budget(cache, graph);
-    const bool affordable = was_worthwhile(victim) || can_pay(cache, entry);
+    const bool affordable = rlni_policy_was_worthwhile(victim) || can_pay(cache, entry);
     if (!full && !forced && !(outranks(entry, victim) && affordable)) {
       return over_budget(cache, graph);
     }
-    if (!was_worthwhile(victim)) pay(cache);
+    if (!rlni_policy_was_worthwhile(victim)) pay(cache);
     rlni_entry_remove(cache, victim);
     cache->evictions++;
     find_victim(cache, EVICTION_SAMPLE); /* for the next key that asks */

@@ -45,6 +45,13 @@ void rlni_policy_count_skipped_call(rln_cache *cache, rlni_entry *entry, bool wa
 rlni_decision rlni_policy_decide(rln_cache *cache, rlni_entry *entry, unsigned flags, bool watches);
 void rlni_policy_refuse(rln_cache *cache, rlni_entry *entry, uint16_t reason, bool for_good);
 
+/* Sets how many of the key's next calls run eagerly, which is more each time. */
+void rlni_policy_pause(rlni_entry *entry, uint16_t reason, bool for_good);
+
+/* Whether a key without a graph may get one, and whether a key's graph has paid for itself. */
+bool rlni_policy_admits(rln_cache *cache, const rlni_entry *entry);
+bool rlni_policy_was_worthwhile(const rlni_entry *entry);
+
 /* Evicts until `graph` fits, and gives RLNI_REASON_NONE; or else gives why it cannot stay. */
 uint16_t rlni_policy_make_room(rln_cache *cache, const rlni_entry *entry, const rlni_graph *graph,
                                bool forced);

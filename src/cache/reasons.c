@@ -22,6 +22,11 @@ static const struct {
     [RLNI_REASON_MEMORY] = {RLN_REASON_OUT_OF_MEMORY, "out of host memory"},
     [RLNI_REASON_CANCELLED] = {RLN_REASON_FUNCTION_FAILED,
                                "the function failed or was interrupted before it was captured"},
+    [RLNI_REASON_NO_UPDATES] =
+        {RLN_REASON_UNSUPPORTED,
+         "the device has no executables to update, so the function just ran"},
+    [RLNI_REASON_BACKLOG] = {RLN_REASON_LIMIT_EXCEEDED,
+                             "the graphs of many earlier calls were still to be destroyed"},
 };
 static const char TOO_MANY[] =
     "the capture was refused; the cache has too many reasons to keep this one";

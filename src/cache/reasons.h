@@ -14,6 +14,8 @@ enum {
   RLNI_REASON_REENTERED,
   RLNI_REASON_MEMORY,
   RLNI_REASON_CANCELLED,
+  RLNI_REASON_NO_UPDATES,
+  RLNI_REASON_BACKLOG,
   RLNI_FIXED_REASONS,
   RLNI_MAX_TEXTS = 64, /* past this, the reasons with one code share an entry */
   RLNI_MAX_REASONS = RLNI_MAX_TEXTS + RLN_REASON_HIDDEN_STATE + 1
@@ -26,8 +28,8 @@ typedef struct {
   const char *_Atomic text_with_note; /* likewise; NULL if the front end has added nothing */
   uint64_t digest;
   _Atomic uint64_t eager; /* the calls that ran eagerly for it */
-  /* The calls that had it and did not run eagerly: a strict cache failed them, or check mode
-   * replaced their graph. */
+  /* The calls that had it and did not run eagerly: a strict cache failed them, or check mode or
+   * a refused update replaced their graph. */
   _Atomic uint64_t others;
   bool announced;
   _Atomic bool mild; /* as in rlni_refusal */

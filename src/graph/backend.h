@@ -38,6 +38,9 @@ typedef struct {
   bool users_own; /* the user's function may write to `args` by mistake, which a capture checks */
 } rlni_host_launch;
 
+/* A flag in a capture's mode: its end makes no executable, and leaves that to `update`. */
+enum { RLNI_CAPTURE_FOR_UPDATE = 1 << 8 };
+
 /* The functions after `leave` are called only between `enter` and `leave`. Each sets the thread's
  * error when it fails. */
 typedef struct rlni_backend {
@@ -102,6 +105,10 @@ typedef struct rlni_backend {
   /* `run` asks for the work to run too. Each begin that succeeds gets one end. */
   rln_status (*capture_begin)(rln_stream stream, uint32_t mode, bool run, void **out_recording);
   rln_status (*capture_end)(rln_stream stream, void *recording, bool keep, rlni_recorded *out);
+  /* Optional. Makes `exec`, which was recorded for an update, ready to launch. It takes over the
+   * executable of `previous`, which may be NULL, and affects no launch already made. If it has to
+   * make another instead, it gives a fixed text that says why. */
+  rln_status (*update)(void *exec, void *previous, const char **out_why_not);
   /* Optional. Wraps a graph and an executable that a framework made, and goes on owning. */
   rln_status (*adopt)(void *graph, void *exec, rlni_recorded *out);
   /* Optional. Between the two, work on the default stream fails. The end tells whether any did. */

@@ -64,6 +64,8 @@ pub const RLN_MAX_ARRAY_DEPTH: usize = 64;
 
 /// Cache flag: fail, rather than run eagerly for any reason but warm-up.
 pub const RLN_CACHE_STRICT: u32 = 1;
+/// Record every call, and update one executable in place for each device and id.
+pub const RLN_CACHE_UPDATE: u32 = 2;
 /// Call flag: capture on a stream of the library's.
 pub const RLN_CALL_OWN_STREAM: u32 = 1;
 /// Flag of a typed call: leave the key captured.
@@ -103,6 +105,8 @@ pub const RLN_RAN_REPLAY: u32 = 4;
 pub const RLN_RAN_NESTED: u32 = 5;
 /// The call was a hit that check mode recorded again.
 pub const RLN_RAN_CHECK: u32 = 6;
+/// It was recorded, and launched by an executable that was updated in place.
+pub const RLN_RAN_UPDATE: u32 = 7;
 
 /// No value.
 pub const RLN_TYPE_NONE: i32 = 0;

@@ -15,7 +15,7 @@ use crate::{
 pub struct rln_cache_options_full {
     /// The size of this struct.
     pub struct_size: u32,
-    /// `RLN_CACHE_STRICT`, or 0.
+    /// Any of `RLN_CACHE_STRICT` and `RLN_CACHE_UPDATE`.
     pub flags: u32,
     /// The most graphs to keep.
     pub max_graphs: u32,

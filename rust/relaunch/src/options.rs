@@ -29,6 +29,7 @@ pub struct CacheOptions {
     max_bytes: Option<u64>,
     check: u32,
     strict: bool,
+    update: bool,
     own_stream: bool,
     capture_mode: CaptureMode,
 }
@@ -84,6 +85,14 @@ impl CacheOptions {
         Self { strict, ..self }
     }
 
+    /// Records every call, and updates one executable in place: for launches that always change.
+    ///
+    /// The body always runs, and keys and arguments do not choose the executable, so give each
+    /// function a cache of its own. On the CPU and OpenCL the body just runs, even when strict.
+    pub fn update(self, update: bool) -> Self {
+        Self { update, ..self }
+    }
+
     /// Captures on a stream that the library owns, in place of the caller's stream.
     pub fn own_stream(self, own_stream: bool) -> Self {
         Self { own_stream, ..self }
@@ -111,6 +120,7 @@ impl CacheOptions {
         }
         let mut options = sys::rln_cache_options_full::default();
         options.flags = if self.strict { sys::RLN_CACHE_STRICT } else { 0 };
+        options.flags |= if self.update { sys::RLN_CACHE_UPDATE } else { 0 };
         options.max_graphs = self.max_graphs.unwrap_or(0);
         options.check = self.check;
         options.max_bytes = self.max_bytes.unwrap_or(0);

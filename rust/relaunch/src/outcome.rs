@@ -19,6 +19,8 @@ pub enum Ran {
     Nested,
     /// It had a graph, and check mode recorded it again to compare the two.
     Check,
+    /// It was recorded, and launched by an executable that was updated in place.
+    Update,
 }
 
 /// What a successful call reports.
@@ -53,6 +55,7 @@ pub(crate) unsafe fn read_outcome(raw: &sys::rln_outcome_full) -> (Any, Outcome)
         sys::RLN_RAN_REPLAY => Ran::Replay,
         sys::RLN_RAN_NESTED => Ran::Nested,
         sys::RLN_RAN_CHECK => Ran::Check,
+        sys::RLN_RAN_UPDATE => Ran::Update,
         _ => Ran::Eagerly,
     };
     (result, Outcome { how, notice, reason: Reason::from_code(raw.reason) })

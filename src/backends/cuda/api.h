@@ -8,50 +8,56 @@
 
 /* Handles are `void *`, device addresses `uint64_t`, and results and enumerations `int`. */
 
-#define RLNI_CUDA_CONSTANTS(X)                  \
-  X(CUDA_ERROR_INVALID_VALUE, 1)                \
-  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                \
-  X(CUDA_ERROR_DEINITIALIZED, 4)                \
-  X(CUDA_ERROR_CONTAINED, 226)                  \
-  X(CUDA_ERROR_INVALID_HANDLE, 400)             \
-  X(CUDA_ERROR_NOT_READY, 600)                  \
-  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)            \
-  X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)             \
-  X(CUDA_ERROR_ASSERT, 710)                     \
-  X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)       \
-  X(CUDA_ERROR_LAUNCH_FAILED, 719)              \
-  X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721)         \
-  X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810)      \
-  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
-  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
-  X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)    \
-  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)    \
-  X(CUDA_ERROR_EXTERNAL_DEVICE, 911)            \
-  X(CU_GET_PROC_ADDRESS_LEGACY_STREAM, 1)       \
-  X(CU_STREAM_DEFAULT, 0)                       \
-  X(CU_STREAM_NON_BLOCKING, 1)                  \
-  X(CU_STREAM_LEGACY, 1)                        \
-  X(CU_STREAM_PER_THREAD, 2)                    \
-  X(CU_EVENT_DISABLE_TIMING, 2)                 \
-  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)           \
-  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)           \
-  X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)     \
-  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)          \
-  X(CU_MEMORYTYPE_HOST, 1)                      \
-  X(CU_MEMORYTYPE_UNIFIED, 4)                   \
-  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)        \
-  X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1)   \
-  X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)      \
-  X(CU_GRAPH_NODE_TYPE_KERNEL, 0)               \
-  X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)               \
-  X(CU_GRAPH_NODE_TYPE_MEMSET, 2)               \
-  X(CU_GRAPH_NODE_TYPE_HOST, 3)                 \
-  X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                \
-  X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                \
-  X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)           \
-  X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)         \
-  X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)           \
-  X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)
+#define RLNI_CUDA_CONSTANTS(X)                        \
+  X(CUDA_ERROR_INVALID_VALUE, 1)                      \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                      \
+  X(CUDA_ERROR_DEINITIALIZED, 4)                      \
+  X(CUDA_ERROR_CONTAINED, 226)                        \
+  X(CUDA_ERROR_INVALID_HANDLE, 400)                   \
+  X(CUDA_ERROR_NOT_READY, 600)                        \
+  X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                  \
+  X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                   \
+  X(CUDA_ERROR_ASSERT, 710)                           \
+  X(CUDA_ERROR_HARDWARE_STACK_ERROR, 714)             \
+  X(CUDA_ERROR_LAUNCH_FAILED, 719)                    \
+  X(CUDA_ERROR_TENSOR_MEMORY_LEAK, 721)               \
+  X(CUDA_ERROR_MPS_CLIENT_TERMINATED, 810)            \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)       \
+  X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)       \
+  X(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, 904)          \
+  X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)          \
+  X(CUDA_ERROR_EXTERNAL_DEVICE, 911)                  \
+  X(CU_GET_PROC_ADDRESS_LEGACY_STREAM, 1)             \
+  X(CU_STREAM_DEFAULT, 0)                             \
+  X(CU_STREAM_NON_BLOCKING, 1)                        \
+  X(CU_STREAM_LEGACY, 1)                              \
+  X(CU_STREAM_PER_THREAD, 2)                          \
+  X(CU_EVENT_DISABLE_TIMING, 2)                       \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                 \
+  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                 \
+  X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)           \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                \
+  X(CU_MEMORYTYPE_HOST, 1)                            \
+  X(CU_MEMORYTYPE_UNIFIED, 4)                         \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)              \
+  X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1)         \
+  X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)            \
+  X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                     \
+  X(CU_GRAPH_NODE_TYPE_MEMCPY, 1)                     \
+  X(CU_GRAPH_NODE_TYPE_MEMSET, 2)                     \
+  X(CU_GRAPH_NODE_TYPE_HOST, 3)                       \
+  X(CU_GRAPH_NODE_TYPE_GRAPH, 4)                      \
+  X(CU_GRAPH_NODE_TYPE_EMPTY, 5)                      \
+  X(CU_GRAPH_NODE_TYPE_WAIT_EVENT, 6)                 \
+  X(CU_GRAPH_NODE_TYPE_EVENT_RECORD, 7)               \
+  X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                 \
+  X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                  \
+  X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)               \
+  X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)         \
+  X(CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 2)   \
+  X(CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, 3)  \
+  X(CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED, 5) \
+  X(CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED, 6)
 
 #define RLNI_CUDA_ENUMERATOR(name, value) RLNI_##name = (value),
 enum { RLNI_CUDA_CONSTANTS(RLNI_CUDA_ENUMERATOR) };
@@ -113,6 +119,16 @@ typedef struct {
   unsigned char bytes[8];
 } rlni_cu_edge;
 
+typedef union {
+  uint64_t words[8];
+  unsigned cluster[3];
+} rlni_cu_attribute;
+
+typedef struct {
+  int result;
+  void *node, *from_node;
+} rlni_cu_update_result;
+
 enum { RLNI_CUDA_OLDEST_DRIVER = 12000 };
 
 /* X(field, the driver's name, the version that has this signature, parameters). A call newer than
@@ -157,6 +173,7 @@ enum { RLNI_CUDA_OLDEST_DRIVER = 12000 };
   X(fill_2d, cuMemsetD2D32Async, 3020, (uint64_t, size_t, unsigned, size_t, size_t, void *))       \
   X(instantiate, cuGraphInstantiateWithFlags, 11040, (void **, void *, uint64_t))                  \
   X(launch, cuGraphLaunch, 10000, (void *, void *))                                                \
+  X(exec_update, cuGraphExecUpdate, 12000, (void *, void *, rlni_cu_update_result *))              \
   X(exec_destroy, cuGraphExecDestroy, 10000, (void *))                                             \
   X(graph_destroy, cuGraphDestroy, 10000, (void *))                                                \
   X(nodes, cuGraphGetNodes, 10000, (void *, void **, size_t *))                                    \
@@ -164,6 +181,7 @@ enum { RLNI_CUDA_OLDEST_DRIVER = 12000 };
   X(edges, cuGraphGetEdges, 12030, (void *, void **, void **, rlni_cu_edge *, size_t *))           \
   X(node_type, cuGraphNodeGetType, 10000, (void *, int *))                                         \
   X(kernel_node, cuGraphKernelNodeGetParams, 12000, (void *, rlni_cu_kernel_node *))               \
+  X(kernel_attribute, cuGraphKernelNodeGetAttribute, 11000, (void *, int, rlni_cu_attribute *))    \
   X(copy_node, cuGraphMemcpyNodeGetParams, 10000, (void *, rlni_cu_copy_node *))                   \
   X(fill_node, cuGraphMemsetNodeGetParams, 10000, (void *, rlni_cu_fill_node *))                   \
   X(host_node, cuGraphHostNodeGetParams, 10000, (void *, rlni_cu_host_node *))                     \

@@ -100,6 +100,7 @@ const rlni_backend rlni_cuda_backend = {
     .download = rlni_cuda_download,
     .capture_begin = rlni_cuda_capture_begin,
     .capture_end = rlni_cuda_capture_end,
+    .update = rlni_cuda_update,
     .adopt = rlni_cuda_adopt,
     .default_stream_check_begin = rlni_cuda_default_stream_check_begin,
     .default_stream_check_end = rlni_cuda_default_stream_check_end,

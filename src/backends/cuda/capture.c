@@ -4,15 +4,32 @@
 #include "backends/cuda/graph.h"
 #include "relaunch/cache.h"
 
-/* The driver does the recording, so all that we keep is the context in which the capture began. */
+/* Where a graph's executable comes from. */
+typedef enum { INSTANTIATED, ADOPTED, UPDATED_LATER } exec_source;
+
+/* The driver does the recording, so this is all that we keep. */
+typedef struct {
+  void *context; /* in which the capture began */
+  exec_source source;
+} open_capture;
+
 rln_status rlni_cuda_capture_begin(rln_stream stream, uint32_t mode, bool run,
                                    void **out_recording) {
   (void)run;
+  open_capture *self = malloc(sizeof *self);
+  if (!self) return rlni_out_of_memory();
+  self->source = mode & RLNI_CAPTURE_FOR_UPDATE ? UPDATED_LATER : INSTANTIATED;
+  mode &= ~(uint32_t)RLNI_CAPTURE_FOR_UPDATE;
   const int driver_mode = mode == RLN_CAPTURE_GLOBAL    ? RLNI_CU_STREAM_CAPTURE_MODE_GLOBAL
                           : mode == RLN_CAPTURE_RELAXED ? RLNI_CU_STREAM_CAPTURE_MODE_RELAXED
                                                         : RLNI_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-  int code = rlni_cu.context_current(out_recording);
+  int code = rlni_cu.context_current(&self->context);
   if (!code) code = rlni_cu.capture_begin(stream, driver_mode);
+  if (code) {
+    free(self);
+  } else {
+    *out_recording = self;
+  }
   return rlni_cuda_check(code, "begin a capture");
 }
 
@@ -27,24 +44,32 @@ void rlni_cuda_destroy(void *exec) {
   rlni_cuda_graph *self = exec;
   if (!self->adopted) destroy_handles(self->graph, self->exec);
   rlni_ranges_clear(&self->allocations);
+  free(self->clusters.items);
   pthread_mutex_destroy(&self->reading);
   free(self);
 }
 
-/* Takes ownership of `graph`, even on failure, unless it is `adopted` from a framework. */
-static rln_status wrap(void *graph, void *exec, bool adopted, rlni_recorded *out) {
+rln_status rlni_cuda_instantiate(rlni_cuda_graph *self) {
+  void *exec;
+  RLNI_TRY(rlni_cuda_check(rlni_cu.instantiate(&exec, self->graph, 0), "instantiate a graph"));
+  self->exec = exec;
+  return RLN_OK;
+}
+
+/* Takes ownership of `graph`, even on failure, unless it is adopted from a framework. */
+static rln_status wrap(void *graph, void *exec, exec_source source, rlni_recorded *out) {
+  const bool adopted = source == ADOPTED;
   rlni_cuda_graph *self = malloc(sizeof *self);
   if (!self) {
     if (!adopted) destroy_handles(graph, NULL);
     return rlni_out_of_memory();
   }
-  *self = (rlni_cuda_graph){exec, graph, adopted, {0}, PTHREAD_MUTEX_INITIALIZER};
+  *self = (rlni_cuda_graph){exec, graph, adopted, .reading = PTHREAD_MUTEX_INITIALIZER};
   rlni_recorded recorded = {.exec = self};
   const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(false);
   rln_status status = rlni_cuda_inspect(self, &recorded);
-  if (status == RLN_OK && recorded.launches && !adopted) {
-    status = rlni_cuda_check(rlni_cu.instantiate(&exec, graph, 0), "instantiate a graph");
-    if (status == RLN_OK) self->exec = exec;
+  if (status == RLN_OK && recorded.launches && source == INSTANTIATED) {
+    status = rlni_cuda_instantiate(self);
   }
   rlni_cuda_relaxed_end(relaxed, 0);
   if (status == RLN_OK && recorded.launches) {
@@ -57,14 +82,16 @@ static rln_status wrap(void *graph, void *exec, bool adopted, rlni_recorded *out
 
 rln_status rlni_cuda_capture_end(rln_stream stream, void *recording, bool keep,
                                  rlni_recorded *out) {
+  const open_capture begun = *(open_capture *)recording;
+  free(recording);
   void *graph = NULL, *context;
-  const bool switched = !rlni_cu.context_current(&context) && context != recording;
-  if (switched) rlni_cu.context_set(recording);
+  const bool switched = !rlni_cu.context_current(&context) && context != begun.context;
+  if (switched) rlni_cu.context_set(begun.context);
   const int code = rlni_cu.capture_end(stream, &graph);
   /* A body that failed half-way had no chance to join the streams that it forked to. */
   if (code == RLNI_CUDA_ERROR_STREAM_CAPTURE_UNJOINED && !keep) return RLN_OK;
   RLNI_TRY(rlni_cuda_check(code, "end a capture"));
-  if (keep && !switched) return wrap(graph, NULL, false, out);
+  if (keep && !switched) return wrap(graph, NULL, begun.source, out);
   destroy_handles(graph, NULL);
   if (!keep) return RLN_OK;
   return rlni_fail(RLN_CAPTURE_FAILED,
@@ -72,7 +99,7 @@ rln_status rlni_cuda_capture_end(rln_stream stream, void *recording, bool keep,
 }
 
 rln_status rlni_cuda_adopt(void *graph, void *exec, rlni_recorded *out) {
-  return wrap(graph, exec, true, out);
+  return wrap(graph, exec, ADOPTED, out);
 }
 
 void *rlni_cuda_handle_of(void *exec) { return ((rlni_cuda_graph *)exec)->exec; }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/cuda/graph.h"
+#include "backends/cuda/topology.h"
 
 typedef struct {
   rlni_trace *trace;
@@ -15,10 +15,6 @@ static void add_value(const reader *self, uint32_t position, rlni_trace_kind kin
   const bool temporary =
       kind == RLNI_TRACE_ADDRESS && rlni_ranges_find(self->temporaries, bits, bits + 1);
   rlni_trace_add_argument(self->trace, (rlni_trace_argument){bits, temporary, position, kind});
-}
-
-static uint64_t pack_sizes(const unsigned sizes[3]) {
-  return sizes[0] | (uint64_t)sizes[1] << 32 | (uint64_t)sizes[2] << 48;
 }
 
 /* "void scale<float>(float*, int)" becomes "scale<float>". */
@@ -89,8 +85,8 @@ static rln_status add_kernel(const reader *self, void *handle) {
   if (!name) snprintf(unnamed, sizeof unnamed, "the kernel %p", code);
   add_kernel_launch(self, name ? name : unnamed, code);
   RLNI_TRY(add_kernel_arguments(self, &node, code, is_function));
-  add_value(self, 0, RLNI_TRACE_GRID, pack_sizes(node.grid));
-  add_value(self, 0, RLNI_TRACE_BLOCK, pack_sizes(node.block));
+  add_value(self, 0, RLNI_TRACE_GRID, rlni_cuda_pack_sizes(node.grid));
+  add_value(self, 0, RLNI_TRACE_BLOCK, rlni_cuda_pack_sizes(node.block));
   add_value(self, 0, RLNI_TRACE_SHARED, node.shared_bytes);
   return RLN_OK;
 }
@@ -189,102 +185,24 @@ static rln_status add_node(const reader *self, void *handle) {
   return RLN_OK;
 }
 
-/* Edges are numbered from 1, so that 0 ends a list. */
-typedef struct {
-  void *handle;
-  size_t first_edge, unmet, launch;
-} vertex;
-
-typedef struct {
-  vertex *to;
-  size_t next;
-} arrow;
-
-typedef struct {
-  void **nodes, **ends; /* `ends`: each edge's source, then each edge's target */
-  size_t node_count, edge_count;
-  vertex *vertices; /* sorted by handle */
-  vertex **ready;
-  arrow *arrows;
-} topology;
-
-static int compare_handles(const void *left, const void *right) {
-  const uintptr_t a = (uintptr_t)((const vertex *)left)->handle;
-  const uintptr_t b = (uintptr_t)((const vertex *)right)->handle;
-  return (a > b) - (a < b);
-}
-
-static vertex *find_vertex(const topology *shape, void *handle) {
-  const vertex wanted = {.handle = handle};
-  return bsearch(&wanted, shape->vertices, shape->node_count, sizeof wanted, compare_handles);
-}
-
-/* Uses the newer call if the driver has it, since the older one fails on edges of a special
- * kind. */
-static int read_edges(void *graph, void **from, void **to, rlni_cu_edge *kinds, size_t *count) {
-  return rlni_cu.edges ? rlni_cu.edges(graph, from, to, kinds, count)
-                       : rlni_cu.plain_edges(graph, from, to, count);
-}
-
-static rln_status read_topology(void *graph, topology *shape) {
-  RLNI_TRY(rlni_cuda_nodes(graph, &shape->nodes, &shape->node_count));
-  RLNI_TRY(rlni_cuda_read(read_edges(graph, NULL, NULL, NULL, &shape->edge_count)));
-  size_t edges = shape->edge_count;
-  shape->vertices = calloc(shape->node_count + 1, sizeof(vertex));
-  shape->ready = (vertex **)calloc(shape->node_count + 1, sizeof(vertex *));
-  shape->arrows = calloc(edges + 1, sizeof(arrow));
-  shape->ends = (void **)calloc(edges + 1, 2 * sizeof(void *) + sizeof(rlni_cu_edge));
-  if (!shape->vertices || !shape->ready || !shape->arrows || !shape->ends) {
-    return rlni_out_of_memory();
-  }
-  void **from = shape->ends, **to = from + edges;
-  if (edges) {
-    RLNI_TRY(rlni_cuda_read(read_edges(graph, from, to, (rlni_cu_edge *)(to + edges), &edges)));
-  }
-  for (size_t i = 0; i < shape->node_count; i++) shape->vertices[i].handle = shape->nodes[i];
-  qsort(shape->vertices, shape->node_count, sizeof(vertex), compare_handles);
-  for (size_t i = edges; i > 0; i--) {
-    vertex *source = find_vertex(shape, from[i - 1]), *target = find_vertex(shape, to[i - 1]);
-    if (!source || !target) return rlni_cuda_read(RLNI_CUDA_ERROR_INVALID_HANDLE);
-    shape->arrows[i] = (arrow){target, source->first_edge};
-    source->first_edge = i;
-    target->unmet++;
-  }
-  return RLN_OK;
-}
-
-/* Adds each node after all those that it waits for. The driver's order only breaks ties. */
-static rln_status add_in_order(const reader *self, const topology *shape) {
-  size_t ready = 0;
+static rln_status add_in_order(const reader *self, const rlni_cuda_topology *shape) {
   for (size_t i = 0; i < shape->node_count; i++) {
-    vertex *node = find_vertex(shape, shape->nodes[i]);
-    if (!node->unmet) shape->ready[ready++] = node;
+    shape->ordered[i]->launch = self->trace->launches.count;
+    RLNI_TRY(add_node(self, shape->ordered[i]->handle));
   }
-  for (size_t i = 0; i < ready; i++) {
-    vertex *node = shape->ready[i];
-    node->launch = self->trace->launches.count;
-    RLNI_TRY(add_node(self, node->handle));
-    for (size_t edge = node->first_edge; edge; edge = shape->arrows[edge].next) {
-      if (!--shape->arrows[edge].to->unmet) shape->ready[ready++] = shape->arrows[edge].to;
-    }
-  }
-  for (size_t i = 0; i < ready; i++) {
-    for (size_t edge = shape->ready[i]->first_edge; edge; edge = shape->arrows[edge].next) {
-      rlni_trace_add_edge(self->trace, shape->ready[i]->launch, shape->arrows[edge].to->launch);
+  for (size_t i = 0; i < shape->node_count; i++) {
+    for (size_t edge = shape->ordered[i]->first_edge; edge; edge = shape->arrows[edge].next) {
+      rlni_trace_add_edge(self->trace, shape->ordered[i]->launch, shape->arrows[edge].to->launch);
     }
   }
   return RLN_OK;
 }
 
 static rln_status add_graph(const reader *self, void *graph) {
-  topology shape = {0};
-  rln_status status = read_topology(graph, &shape);
+  rlni_cuda_topology shape;
+  rln_status status = rlni_cuda_topology_read(graph, &shape);
   if (status == RLN_OK) status = add_in_order(self, &shape);
-  free((void *)shape.nodes);
-  free((void *)shape.ends);
-  free((void *)shape.ready);
-  free(shape.vertices);
-  free(shape.arrows);
+  rlni_cuda_topology_free(&shape);
   return status;
 }
 

@@ -42,7 +42,7 @@ TEST(malformed_options_are_refused) {
     rln_cache_options options;
     const char *text;
   } cases[] = {{{0}, "set struct_size"},
-               {{size, .flags = 2}, "unknown cache flags 0x2"},
+               {{size, .flags = 4}, "unknown cache flags 0x4"},
                {{size, .capture_mode = 3}, "unknown capture mode 3"},
                {{size, .max_graphs = RLN_MAX_GRAPHS + 1}, "max_graphs=1048577 is over the limit"},
                {{size, .word_name_count = 1}, "word_names"}};

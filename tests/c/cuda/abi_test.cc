@@ -55,6 +55,8 @@ WRITTEN_AS(CUDA_MEMSET_NODE_PARAMS, rlni_cu_fill_node);
 WRITTEN_AS(CUDA_HOST_NODE_PARAMS, rlni_cu_host_node);
 WRITTEN_AS(CUDA_MEM_ALLOC_NODE_PARAMS, rlni_cu_allocation_node);
 WRITTEN_AS(CUgraphEdgeData, rlni_cu_edge);
+WRITTEN_AS(CUkernelNodeAttrValue, rlni_cu_attribute);
+WRITTEN_AS(CUgraphExecUpdateResultInfo, rlni_cu_update_result);
 
 }  // namespace
 
@@ -129,5 +131,9 @@ TEST(nodes_have_the_drivers_layout) {
   SAME_FIELD(CUDA_MEM_ALLOC_NODE_PARAMS, bytesize, size);
   SAME_FIELD(CUDA_MEM_ALLOC_NODE_PARAMS, dptr, address);
   SAME_SIZE(CUgraphEdgeData);
+  SAME_SIZE(CUkernelNodeAttrValue);
+  SAME_FIELD(CUkernelNodeAttrValue, clusterDim, cluster);
+  SAME_SIZE(CUgraphExecUpdateResultInfo);
+  SAME_FIELD(CUgraphExecUpdateResultInfo, result, result);
 }
 // NOLINTEND(bugprone-sizeof-expression)

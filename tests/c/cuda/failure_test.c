@@ -30,9 +30,16 @@ static rln_status add_through_temporaries(void *context, rln_stream stream) {
 typedef struct {
   bool on_default_stream, with_context;
   int code; /* 0: fail a host allocation */
+  uint32_t cache_flags;
 } variant;
 
 enum { NOTHING_FAILED = 77 };
+
+/* One more launch, so that an updating cache has to replace its executable. */
+static rln_status fill_and_add(void *context, rln_stream stream) {
+  RLNI_TRY(rln_fill(CUDA0, stream, (void *)((axpy *)context)->x, &(float){1}, sizeof(float), 1));
+  return add_through_temporaries(context, stream);
+}
 
 static int run_a_life(rln_cache *cache, axpy *work) {
   int successes = 0;
@@ -41,7 +48,7 @@ static int run_a_life(rln_cache *cache, axpy *work) {
     const rln_call call = {sizeof call, i == 6 ? RLN_CALL_OWN_STREAM : 0, CUDA0, 0, &key, 1};
     rln_stream stream = rln_stream_current(CUDA0);
     const rln_status status = (i == 7 ? rln_cache_precapture : rln_cache_run)(
-        cache, &call, add_through_temporaries, work, NULL);
+        cache, &call, key ? fill_and_add : add_through_temporaries, work, NULL);
     successes += status == RLN_OK;
     CHECK(status == RLN_OK || *rln_last_error());
     CHECK(rln_stream_current(CUDA0) == stream);
@@ -56,7 +63,8 @@ static void survive_failure(variant how, long nth) {
   CUcontext context = use_device(0), now;
   if (!how.on_default_stream) use_new_stream();
   axpy work = new_axpy();
-  rln_cache *cache = new_cache((rln_cache_options){.max_graphs = 1, .check = 2});
+  rln_cache *cache =
+      new_cache((rln_cache_options){.flags = how.cache_flags, .max_graphs = 1, .check = 2});
   if (!how.with_context) OK(cuCtxSetCurrent(NULL));
   if (how.code) standin_fail(NULL, nth, how.code);
   if (!how.code) failing_allocation = allocations + nth;
@@ -100,14 +108,24 @@ static void fail_each_in_turn(void (*survive)(variant, long), variant how) {
 }
 
 TEST(any_driver_call_may_fail_on_the_default_stream) {
-  fail_each_in_turn(survive_failure, (variant){true, false, CUDA_ERROR_UNKNOWN});
+  fail_each_in_turn(survive_failure, (variant){true, false, CUDA_ERROR_UNKNOWN, 0});
 }
 
 TEST(any_driver_call_may_run_out_of_memory_on_a_created_stream) {
-  fail_each_in_turn(survive_failure, (variant){false, true, CUDA_ERROR_OUT_OF_MEMORY});
+  fail_each_in_turn(survive_failure, (variant){false, true, CUDA_ERROR_OUT_OF_MEMORY, 0});
 }
 
-TEST(any_host_allocation_may_fail) { fail_each_in_turn(survive_failure, (variant){true, true, 0}); }
+TEST(any_host_allocation_may_fail) {
+  fail_each_in_turn(survive_failure, (variant){true, true, 0, 0});
+}
+
+TEST(any_driver_call_may_fail_in_an_updating_cache) {
+  fail_each_in_turn(survive_failure, (variant){false, false, CUDA_ERROR_UNKNOWN, RLN_CACHE_UPDATE});
+}
+
+TEST(any_host_allocation_may_fail_in_an_updating_cache) {
+  fail_each_in_turn(survive_failure, (variant){true, true, 0, RLN_CACHE_UPDATE});
+}
 
 typedef struct {
   rln_stream stream;

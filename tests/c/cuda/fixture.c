@@ -25,11 +25,9 @@ static void axpy_twin(const unsigned grid[3], const unsigned block[3], void **pa
   **(float **)params[2] += (float)grid[0] * *(float *)params[0] * **(float **)params[1];
 }
 
-/* A real driver has no such function, and runs the PTX. */
-static void register_twin(void) {
-  void (*add)(const char *, __typeof__(axpy_twin) *, int, const size_t *) =
-      dlsym(RTLD_DEFAULT, "standin_register_kernel");
-  if (add) add("axpy", axpy_twin, 3, (size_t[]){4, 8, 8});
+void register_twin(const char *name, twin_function twin, int count, const size_t *sizes) {
+  __typeof__(register_twin) *add = dlsym(RTLD_DEFAULT, "standin_register_kernel");
+  if (add) add(name, twin, count, sizes);
 }
 
 static CUfunction functions[2];
@@ -41,7 +39,7 @@ CUcontext use_device(int id) {
   OK(cuDevicePrimaryCtxRetain(&context, id));
   OK(cuCtxSetCurrent(context));
   if (functions[id]) return context;
-  register_twin();
+  register_twin("axpy", axpy_twin, 3, (size_t[]){4, 8, 8});
   OK(cuModuleLoadData(&module, PTX));
   OK(cuModuleGetFunction(&functions[id], module, "axpy"));
   return context;

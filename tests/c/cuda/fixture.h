@@ -23,6 +23,10 @@
 /* Makes the device's primary context current, as the runtime does, and loads the kernel there. */
 CUcontext use_device(int id);
 
+/* Does nothing on a real driver, which runs the PTX. */
+typedef void (*twin_function)(const unsigned grid[3], const unsigned block[3], void **params);
+void register_twin(const char *name, twin_function twin, int count, const size_t *sizes);
+
 /* A non-blocking stream, made the current one of device 0. */
 CUstream use_new_stream(void);
 

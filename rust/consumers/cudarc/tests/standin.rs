@@ -93,6 +93,28 @@ fn launches_and_temporaries_replay_on_cudarcs_stream_with_new_data() -> Result {
 }
 
 #[test]
+fn an_updating_cache_launches_each_calls_own_work_from_one_executable() -> Result {
+    on_standin(|gpu, x, y| {
+        let cache = GraphCache::options().update(true).build()?;
+        let mut ran = Vec::new();
+        for a in [1.0, 10.0, 100.0, 1000.0] {
+            // The caller drops this vector while its launch is still queued.
+            let weights = Arc::new(gpu.stream.clone_htod(&[a, -a])?);
+            let outcome = cache.run(CUDA, &[gpu.address(&weights)], |_| -> Result {
+                hold(weights.clone())?;
+                gpu.axpy(a, x, y)?;
+                Ok(gpu.axpy(2.0, &weights, y)?)
+            })?;
+            ran.push(outcome.how);
+        }
+        assert_eq!(ran, [Ran::WarmUp, Ran::Capture, Ran::Update, Ran::Update]);
+        assert_eq!((gpu.stream.clone_dtoh(y)?, live(c"exec")), (vec![3333.0, -1111.0], 1));
+        assert!(cache.explain()?.contains("2 of 4 calls updated an executable in place"));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_held_buffer_outlives_its_owner_and_ends_with_the_graph() -> Result {
     on_standin(|gpu, _, y| {
         let (cache, weights) = (GraphCache::new()?, Arc::new(gpu.stream.clone_htod(&[5.0, 7.0])?));

@@ -14,4 +14,5 @@ mod reentry;
 mod regions;
 mod released;
 mod streams;
+mod updates;
 mod values;
