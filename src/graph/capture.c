@@ -303,6 +303,8 @@ rln_status rlni_capture_run(rlni_capture *capture, rlni_frame *frame, rln_body b
   const bool borrows =
       !backend->runs_while_recording &&
       (capture->own_stream || (records && backend->is_default_stream(capture->caller_stream)));
+  /* A recorder launches work of its own before the driver begins to record. */
+  const bool runs = !records || capture->recorder;
   rlni_graph *graph = capture->graph;
   rlni_error failure = {0};
   rlni_own_stream *own = NULL;
@@ -311,7 +313,7 @@ rln_status rlni_capture_run(rlni_capture *capture, rlni_frame *frame, rln_body b
                           ? rlni_replay_order_create(capture->device, false, &graph->order)
                           : RLN_OK;
   if (status == RLN_OK && borrows) {
-    status = rlni_own_stream_take(capture->device, backend, capture->caller_stream, !records, &own);
+    status = rlni_own_stream_take(capture->device, backend, capture->caller_stream, runs, &own);
     if (status == RLN_OK) capture->stream = own->stream;
   }
   if (status == RLN_OK) status = rln_scope_begin(capture, capture->device, capture->stream);
@@ -324,7 +326,7 @@ rln_status rlni_capture_run(rlni_capture *capture, rlni_frame *frame, rln_body b
   } else {
     fail_to_start(capture);
   }
-  if (own && (status = rlni_own_stream_return(own, backend, capture->caller_stream, !records)) &&
+  if (own && (status = rlni_own_stream_return(own, backend, capture->caller_stream, runs)) &&
       !failure.status) {
     rlni_error_take(status, &failure);
   }
