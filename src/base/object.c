@@ -41,8 +41,21 @@ bool rlni_object_is(const rln_object *object, rlni_finalizer finalize) {
          ((const prefix *)object - 1)->finalize == finalize;
 }
 
+/* Leaked references could make the count wrap around, and free an object that is in use. So a count
+ * that passes 2^31 is kept in the middle of what lies above, and the object is never freed. */
+RLNI_INLINE bool is_saturated(uint64_t counts) { return RLNI_UNLIKELY(counts & UINT32_C(1) << 31); }
+
+RLNI_COLD static void keep_saturated(rln_object *object) {
+  uint64_t counts = __atomic_load_n(&object->counts, __ATOMIC_RELAXED);
+  while (!__atomic_compare_exchange_n(&object->counts, &counts, counts / WEAK * WEAK + 0xC0000000,
+                                      true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
 void rln_object_retain(rln_object *object) {
-  if (object) __atomic_fetch_add(&object->counts, STRONG, __ATOMIC_RELAXED);
+  if (object && is_saturated(__atomic_fetch_add(&object->counts, STRONG, __ATOMIC_RELAXED))) {
+    keep_saturated(object);
+  }
 }
 
 void rlni_object_retain_weak(rln_object *object) {
@@ -58,6 +71,7 @@ void rlni_object_release_weak(rln_object *object) {
 void rln_object_release(rln_object *object) {
   if (!object) return;
   const uint64_t before = __atomic_fetch_sub(&object->counts, STRONG, __ATOMIC_ACQ_REL);
+  if (is_saturated(before)) keep_saturated(object);
   if ((uint32_t)before != 1 || !object->deleter) return;
   if (before == STRONG + WEAK) {
     object->deleter(object, RLNI_DELETE_CONTENTS | RLNI_DELETE_STORAGE);

@@ -139,3 +139,43 @@ def test_an_interrupt_passes_through_a_rust_cache(rust):
 
     with pytest.raises(KeyboardInterrupt):
         rust("repeat")(step, 10)
+
+
+def test_rust_installs_the_builtins_of_tvms_vm(rust):
+    import tvm
+    from tvm_models import compile_for, perceptron, random_tensor
+
+    assert rust("tvm_install")(8)
+    try:
+        vm = tvm.relax.VirtualMachine(
+            compile_for("llvm", perceptron(8, 4, symbolic=True)), tvm.cpu()
+        )
+    finally:
+        rust("tvm_uninstall")()
+    rust("tvm_route_kernels")(vm.module)
+    x, w = (random_tensor(np.random.default_rng(0), rows, tvm.cpu()) for rows in (3, 16))
+    assert len({vm["main"](x, w).numpy().tobytes() for _ in range(3)}) == 1
+    assert rust("tvm_replays")(vm.module) == relaunch.tvm.stats(vm).replays > 0
+    for wrong in (1, relaunch.empty(1)):
+        with pytest.raises((TypeError, ValueError)):
+            rust("tvm_replays")(wrong)
+
+
+@pytest.mark.usefixtures("rust")
+def test_rust_enables_opencl_only_while_there_is_one_thread(target, run_python):
+    run_python(f"""
+        import ctypes, threading, relaunch
+        assert ctypes.CDLL({str(target / "debug/libextension.so")!r}).register_functions() & 1
+        enable, getenv = relaunch.get_global_func("rust.opencl_enable"), ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        enable()
+        assert b"librelaunch_opencl_layer.so" in getenv(b"OPENCL_LAYERS")
+        assert relaunch.get_global_func("rust.opencl_device")() == relaunch.device("opencl:0")
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        try:
+            enable()
+        except relaunch.Error as error:
+            assert "before starting a thread" in str(error)
+        else:
+            raise AssertionError("the environment was changed under another thread")
+    """)

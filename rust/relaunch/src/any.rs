@@ -334,7 +334,7 @@ fn widened(view: AnyView<'_>, wanted: i32) -> AnyView<'_> {
     AnyView { raw: tagged(wanted, sys::rln_payload { real }), source: PhantomData }
 }
 
-fn narrowed<T: TryFrom<i64>>(integer: i64) -> Result<T> {
+pub(crate) fn narrowed<T: TryFrom<i64>>(integer: i64) -> Result<T> {
     T::try_from(integer).map_err(|_| {
         let message = format!("{integer} does not fit in {}", std::any::type_name::<T>());
         Error::new(ErrorKind::InvalidArgument, message)
@@ -352,7 +352,7 @@ plain_value!(u16, RLN_TYPE_INT, integer, i64::from, narrowed);
 plain_value!(u32, RLN_TYPE_INT, integer, i64::from, narrowed);
 plain_value!(f32, RLN_TYPE_FLOAT, real, f64::from, |real| Ok(real as f32));
 plain_value!(f64, RLN_TYPE_FLOAT, real, f64::from, Ok);
-plain_value!(Device, RLN_TYPE_DEVICE, device, |device: Device| device.0, |raw| Ok(Device(raw)));
+plain_value!(Device, RLN_TYPE_DEVICE, device, Device::raw, |raw| Ok(Device::from_raw(raw)));
 plain_value!(DType, RLN_TYPE_DTYPE, dtype, |dtype: DType| dtype.0, |raw| Ok(DType(raw)));
 
 /// Implements `Value` for a wrapper of an `Any` that holds one type of object.

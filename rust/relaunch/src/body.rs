@@ -9,19 +9,23 @@ use std::sync::OnceLock;
 
 use crate::boundary::{Panic, error_of_panic, failure, tell};
 use crate::error::cancellations;
-use crate::{Any, AnyView, Error, ErrorKind, Function, RawStream, Result, hold, sys};
+use crate::parked_errors::{is_capture_error, run_without_effect};
+use crate::{Any, AnyView, Device, Error, ErrorKind, Function, RawStream, Result, hold, sys};
 
 /// A closure, and how its last run failed.
 pub(crate) struct Body<F, E> {
     closure: F,
+    device: Device,
+    /// Whether the last run failed in a way that may have left an error in cudarc.
+    may_have_parked: bool,
     error: Option<(sys::rln_status, E)>,
     panic: Option<Panic>,
 }
 
 impl<F, E: From<Error> + Display + 'static> Body<F, E> {
     #[inline]
-    pub(crate) fn new(closure: F) -> Self {
-        Self { closure, error: None, panic: None }
+    pub(crate) fn new(device: Device, closure: F) -> Self {
+        Self { closure, device, may_have_parked: false, error: None, panic: None }
     }
 
     /// # Safety
@@ -31,7 +35,7 @@ impl<F, E: From<Error> + Display + 'static> Body<F, E> {
         F: FnMut(RawStream) -> Result<(), E>,
     {
         // SAFETY: the caller's promise.
-        unsafe { &mut *context.cast::<Self>() }.guard(|closure| closure(stream))
+        unsafe { &mut *context.cast::<Self>() }.guard(stream, |closure, stream| closure(stream))
     }
 
     /// # Safety
@@ -45,13 +49,22 @@ impl<F, E: From<Error> + Display + 'static> Body<F, E> {
         F: FnMut(RawStream, *const sys::rln_argument) -> Result<(), E>,
     {
         // SAFETY: the caller's promise.
-        unsafe { &mut *context.cast::<Self>() }.guard(|closure| closure(stream, arguments))
+        let body = unsafe { &mut *context.cast::<Self>() };
+        body.guard(stream, |closure, stream| closure(stream, arguments))
     }
 
     /// Keeps a panic from crossing into C. A closure that has panicked is not run again.
-    fn guard(&mut self, invoke: impl FnOnce(&mut F) -> Result<(), E>) -> sys::rln_status {
+    fn guard(
+        &mut self,
+        stream: RawStream,
+        invoke: impl Fn(&mut F, RawStream) -> Result<(), E>,
+    ) -> sys::rln_status {
         if self.panic.is_none() {
-            match catch_unwind(AssertUnwindSafe(|| self.run(invoke))) {
+            let run = || {
+                self.clear_parked_error(&invoke);
+                self.run(stream, &invoke)
+            };
+            match catch_unwind(AssertUnwindSafe(run)) {
                 Ok(status) => return status,
                 Err(panic) => self.panic = Some(panic),
             }
@@ -59,13 +72,31 @@ impl<F, E: From<Error> + Display + 'static> Body<F, E> {
         self.panic.as_ref().map_or(sys::RLN_CANCELLED, |panic| tell(&error_of_panic(panic)))
     }
 
-    fn run(&mut self, invoke: impl FnOnce(&mut F) -> Result<(), E>) -> sys::rln_status {
+    /// Comes before the run that follows a failed capture, and after a precapture, which has none.
+    #[inline]
+    pub(crate) fn clear_parked_error(
+        &mut self,
+        invoke: impl Fn(&mut F, RawStream) -> Result<(), E>,
+    ) {
+        if std::mem::take(&mut self.may_have_parked) {
+            run_without_effect(self.device, &mut |stream| _ = invoke(&mut self.closure, stream));
+        }
+    }
+
+    fn run(
+        &mut self,
+        stream: RawStream,
+        invoke: impl Fn(&mut F, RawStream) -> Result<(), E>,
+    ) -> sys::rln_status {
         self.error = None;
         let before = cancellations();
-        let Err(error) = invoke(&mut self.closure) else { return sys::RLN_OK };
+        let Err(error) = invoke(&mut self.closure, stream) else { return sys::RLN_OK };
         let cancelled = cancellations() != before || is_cancellation(&error);
         let kind = if cancelled { ErrorKind::Cancelled } else { ErrorKind::Other(-1) };
-        let status = tell(&Error::new(kind, error.to_string()));
+        let text = error.to_string();
+        let is_cuda = self.device.device_type == sys::RLN_DEVICE_CUDA;
+        self.may_have_parked = is_cuda && !cancelled && is_capture_error(&text);
+        let status = tell(&Error::new(kind, text));
         self.error = Some((status, error));
         status
     }

@@ -86,7 +86,9 @@ impl GraphCache {
     /// The key alone, not the closure, picks the graph. Put in it all that the launches depend on:
     /// which function this is, addresses, sizes and the bits of scalars. Host code in `body` is not
     /// replayed. After a failed capture `body` may run a second time, eagerly, unless it panicked or
-    /// met a cancellation. A panic ends the capture, and then resumes.
+    /// met a cancellation. A panic ends the capture, and then resumes. If it failed with one of CUDA's
+    /// capture errors, it first runs in a capture that is thrown away, so that cudarc gives up the
+    /// error that it may have stored.
     ///
     /// Unsafe code that launches on the body's stream must also be sound in every replay: see
     /// [`with_stream`](crate::with_stream).
@@ -127,19 +129,22 @@ impl GraphCache {
         let call = sys::rln_call {
             struct_size: size_of::<sys::rln_call>() as u32,
             flags: self.call_flags,
-            device: device.0,
+            device: device.raw(),
             id: PLAIN_ID,
             words: key.as_ptr(),
             word_count: key.len(),
         };
         let mut outcome = sys::rln_outcome_full::default();
-        let mut body = Body::new(f);
+        let mut body = Body::new(device, f);
         let run = if precapture { sys::rln_cache_precapture } else { sys::rln_cache_run };
         let (context, out) = ((&raw mut body).cast(), (&raw mut outcome).cast());
         // SAFETY: the context is used only during the call, on this thread, and never twice at once.
         let status = unsafe { run(self.raw, &call, Some(Body::<F, E>::call), context, out) };
         // SAFETY: the outcome is that of the last call into the library.
         let value = (status == sys::RLN_OK).then(|| unsafe { read_outcome(&outcome) }.1);
+        if value.is_some() {
+            body.clear_parked_error(|closure, stream| closure(stream));
+        }
         body.finish(status, outcome.reason, value)
     }
 

@@ -163,7 +163,7 @@ impl GraphCache {
             on_heap.as_ptr()
         };
         call.argument_count = arguments.len();
-        (call.flags, call.device, call.id) = (self.call_flags | flags, device.0, TYPED_ID);
+        (call.flags, call.device, call.id) = (self.call_flags | flags, device.raw(), TYPED_ID);
 
         let run_body = |stream, given| {
             // SAFETY: the cache gives the body as many arguments as the call has.
@@ -187,13 +187,17 @@ impl GraphCache {
         E: From<Error> + Display + 'static,
         F: FnMut(RawStream, *const sys::rln_argument) -> Result<(), E>,
     {
-        let (mut body, mut outcome) = (Body::new(f), sys::rln_outcome_full::default());
+        let mut body = Body::new(Device::from_raw(call.device), f);
+        let mut outcome = sys::rln_outcome_full::default();
         let (enter, context) = (Body::<F, E>::call_typed, (&raw mut body).cast());
         // SAFETY: only this call uses the context, and the rest is the caller's promise.
         let status =
             unsafe { sys::rln_cache_call(self.raw, call, Some(enter), context, &mut outcome) };
         // SAFETY: nothing has called into the library since it filled the outcome.
         let value = (status == sys::RLN_OK).then(|| unsafe { read_outcome(&outcome) });
+        if value.is_some() {
+            body.clear_parked_error(|closure, stream| closure(stream, call.arguments));
+        }
         body.finish(status, outcome.reason, value)
     }
 }

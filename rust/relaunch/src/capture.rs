@@ -40,5 +40,7 @@ where
     let name = lossy_c_string(name);
     let (host, drop) = give(host);
     // SAFETY: the library takes the box, on failure too, and copies the name.
-    check(unsafe { sys::rln_capture_break(device.0, name.as_ptr(), Some(call::<F>), host, drop) })
+    check(unsafe {
+        sys::rln_capture_break(device.raw(), name.as_ptr(), Some(call::<F>), host, drop)
+    })
 }

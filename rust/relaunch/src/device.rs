@@ -9,12 +9,57 @@ use crate::{Error, Result, sys};
 ///
 /// Making one opens no driver. A type or id that is out of range is refused where it is used.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Device(pub(crate) sys::rln_device);
+pub struct Device {
+    /// DLPack's type code: one of [`DLDeviceType`].
+    pub device_type: i32,
+    /// Which device of its type this is.
+    pub device_id: i32,
+}
+
+/// The tvm-ffi crate's name for a device.
+pub type DLDevice = Device;
+
+/// DLPack's type codes, as the tvm-ffi crate names them. Other codes are valid too.
+#[derive(Debug)]
+pub enum DLDeviceType {}
+
+#[allow(missing_docs, non_upper_case_globals)]
+impl DLDeviceType {
+    pub const kDLCPU: i32 = 1;
+    pub const kDLCUDA: i32 = 2;
+    pub const kDLCUDAHost: i32 = 3;
+    pub const kDLOpenCL: i32 = 4;
+    pub const kDLVulkan: i32 = 7;
+    pub const kDLMetal: i32 = 8;
+    pub const kDLVPI: i32 = 9;
+    pub const kDLROCM: i32 = 10;
+    pub const kDLROCMHost: i32 = 11;
+    pub const kDLExtDev: i32 = 12;
+    pub const kDLCUDAManaged: i32 = 13;
+    pub const kDLOneAPI: i32 = 14;
+    pub const kDLWebGPU: i32 = 15;
+    pub const kDLHexagon: i32 = 16;
+    pub const kDLMAIA: i32 = 17;
+    pub const kDLTrn: i32 = 18;
+    pub const kDLTPU: i32 = 19;
+    pub const kDLTPUHost: i32 = 20;
+    pub const kDLAscend: i32 = 21;
+}
 
 impl Device {
     /// A device of any of DLPack's type codes.
     pub const fn new(device_type: i32, id: i32) -> Self {
-        Self(sys::rln_device { type_: device_type, id })
+        Self { device_type, device_id: id }
+    }
+
+    #[inline]
+    pub(crate) const fn from_raw(raw: sys::rln_device) -> Self {
+        Self::new(raw.type_, raw.id)
+    }
+
+    #[inline]
+    pub(crate) const fn raw(self) -> sys::rln_device {
+        sys::rln_device { type_: self.device_type, id: self.device_id }
     }
 
     /// The host.
@@ -27,21 +72,26 @@ impl Device {
         Self::new(sys::RLN_DEVICE_CUDA, id)
     }
 
+    /// An OpenCL device. They are numbered across all platforms.
+    pub const fn opencl(id: i32) -> Self {
+        Self::new(sys::RLN_DEVICE_OPENCL, id)
+    }
+
     /// DLPack's type code.
     pub const fn device_type(self) -> i32 {
-        self.0.type_
+        self.device_type
     }
 
     /// Which device of its type this is.
     pub const fn id(self) -> i32 {
-        self.0.id
+        self.device_id
     }
 
     /// How many devices have this one's type. With no driver, the error says why.
     pub fn count(self) -> Result<usize> {
         let mut count = 0;
         // SAFETY: the output is valid.
-        check(unsafe { sys::rln_device_count(self.0.type_, &mut count) })?;
+        check(unsafe { sys::rln_device_count(self.device_type, &mut count) })?;
         Ok(count as usize)
     }
 
@@ -50,7 +100,7 @@ impl Device {
         let mut name: [c_char; 256] = [0; 256];
         // SAFETY: the name is cut to fit, with its NUL.
         unsafe {
-            check(sys::rln_device_name(self.0, name.as_mut_ptr(), name.len()))?;
+            check(sys::rln_device_name(self.raw(), name.as_mut_ptr(), name.len()))?;
             Ok(text(name.as_ptr()))
         }
     }
@@ -61,20 +111,21 @@ impl FromStr for Device {
 
     fn from_str(name: &str) -> Result<Self> {
         let name = c_string("the device's name", name)?;
-        let mut device = Self::cpu(0);
+        let mut device = Self::cpu(0).raw();
         // SAFETY: the text ends in NUL, and the output is valid.
-        check(unsafe { sys::rln_device_parse(name.as_ptr(), &mut device.0) })?;
-        Ok(device)
+        check(unsafe { sys::rln_device_parse(name.as_ptr(), &mut device) })?;
+        Ok(Self::from_raw(device))
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: any code is accepted.
-        let name = unsafe { sys::rln_device_type_name(self.0.type_) };
+        let name = unsafe { sys::rln_device_type_name(self.device_type) };
         // SAFETY: a name that is not null is static text.
-        let name = if name.is_null() { self.0.type_.to_string() } else { unsafe { text(name) } };
-        f.pad(&format!("{name}:{}", self.0.id))
+        let name = (!name.is_null()).then(|| unsafe { text(name) });
+        let name = name.unwrap_or_else(|| self.device_type.to_string());
+        f.pad(&format!("{name}:{}", self.device_id))
     }
 }
 

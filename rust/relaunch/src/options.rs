@@ -105,6 +105,19 @@ impl CacheOptions {
 
     /// Makes the cache.
     pub fn build(&self) -> Result<GraphCache> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the options are valid during the call, which copies them.
+        self.with_raw(|options| check(unsafe { sys::rln_cache_create(options, &mut raw) }))?;
+        let call_flags = if self.own_stream { sys::RLN_CALL_OWN_STREAM } else { 0 };
+        // SAFETY: the new cache is ours.
+        Ok(unsafe { GraphCache::from_raw(raw, call_flags) })
+    }
+
+    /// Lends `take` the options as C has them.
+    pub(crate) fn with_raw(
+        &self,
+        take: impl FnOnce(*const sys::rln_cache_options) -> Result<()>,
+    ) -> Result<()> {
         // To C a zero means the default, which for a budget is the opposite of what was asked.
         if self.max_graphs == Some(0) || self.max_bytes == Some(0) {
             let limit = if self.max_graphs == Some(0) { "max_graphs" } else { "max_bytes" };
@@ -130,12 +143,6 @@ impl CacheOptions {
         options.name = name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
         let parameters = RawParameters::new(&self.parameters, &self.buckets, &self.trim)?;
         parameters.lend_to(&mut options);
-        let call_flags = if self.own_stream { sys::RLN_CALL_OWN_STREAM } else { 0 };
-        let mut raw = std::ptr::null_mut();
-        // SAFETY: the texts and lists outlive the call, which copies them, and the new cache is ours.
-        unsafe {
-            check(sys::rln_cache_create((&raw const options).cast(), &mut raw))?;
-            Ok(GraphCache::from_raw(raw, call_flags))
-        }
+        take((&raw const options).cast())
     }
 }

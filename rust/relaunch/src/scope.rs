@@ -15,7 +15,7 @@ pub type RawStream = *mut c_void;
 #[inline]
 pub fn current_stream(device: &Device) -> RawStream {
     // SAFETY: any device is accepted.
-    unsafe { sys::rln_stream_current(device.0) }
+    unsafe { sys::rln_stream_current(device.raw()) }
 }
 
 /// Runs `body` with `stream` current, and restores the previous one however `body` ends.
@@ -64,7 +64,7 @@ unsafe fn scoped<T>(
 ) -> Result<T> {
     let owner = std::ptr::from_ref(owner).cast();
     // SAFETY: the owner is only compared, and the caller vouches for the stream.
-    check(unsafe { sys::rln_scope_begin(owner, device.0, stream) })?;
+    check(unsafe { sys::rln_scope_begin(owner, device.raw(), stream) })?;
     let restore = Restore(owner);
     let value = body()?;
     std::mem::forget(restore);
@@ -78,7 +78,7 @@ unsafe fn scoped<T>(
 /// This refuses a capture, since what the host does next cannot be replayed.
 pub fn synchronize(device: &Device) -> Result<()> {
     // SAFETY: whoever made the stream current vouched for it.
-    check(unsafe { sys::rln_stream_synchronize(device.0, current_stream(device)) })
+    check(unsafe { sys::rln_stream_synchronize(device.raw(), current_stream(device)) })
 }
 
 #[cfg(test)]

@@ -28,14 +28,14 @@ impl Handle {
     fn destroy(&mut self) -> sys::rln_status {
         let raw = std::mem::replace(&mut self.raw, null_mut());
         // SAFETY: the stream is ours, and null is accepted.
-        unsafe { sys::rln_stream_destroy(self.device.0, raw) }
+        unsafe { sys::rln_stream_destroy(self.device.raw(), raw) }
     }
 
     /// A stream that is part of a capture cannot be destroyed yet, so the graph takes it over.
     fn close(mut self) -> Result<()> {
         let mut capturing = 0;
         // SAFETY: the stream is alive. A failure leaves 0.
-        unsafe { sys::rln_stream_is_capturing(self.device.0, self.raw, &mut capturing) };
+        unsafe { sys::rln_stream_is_capturing(self.device.raw(), self.raw, &mut capturing) };
         if capturing == 0 {
             return check(self.destroy());
         }
@@ -60,7 +60,7 @@ impl Stream {
     pub fn new(device: Device) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the output is valid.
-        check(unsafe { sys::rln_stream_create(device.0, &mut raw) })?;
+        check(unsafe { sys::rln_stream_create(device.raw(), &mut raw) })?;
         Ok(Self(ManuallyDrop::new(Handle { device, raw })))
     }
 
@@ -84,7 +84,7 @@ impl Stream {
     /// Waits for the stream, and reports the first error in its work, once. Refuses a capture.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
-        check(unsafe { sys::rln_stream_synchronize(self.0.device.0, self.0.raw) })
+        check(unsafe { sys::rln_stream_synchronize(self.0.device.raw(), self.0.raw) })
     }
 
     /// Whether anyone is capturing this stream.
@@ -92,7 +92,7 @@ impl Stream {
         let mut capturing = 0;
         // SAFETY: the stream is alive, and the output is valid.
         check(unsafe {
-            sys::rln_stream_is_capturing(self.0.device.0, self.0.raw, &mut capturing)
+            sys::rln_stream_is_capturing(self.0.device.raw(), self.0.raw, &mut capturing)
         })?;
         Ok(capturing != 0)
     }
@@ -132,7 +132,7 @@ impl Event {
     pub fn new(device: Device) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the output is valid.
-        check(unsafe { sys::rln_event_create(device.0, &mut raw) })?;
+        check(unsafe { sys::rln_event_create(device.raw(), &mut raw) })?;
         Ok(Self { device, raw })
     }
 
@@ -145,7 +145,7 @@ impl Event {
     pub fn record(&self) -> Result<()> {
         // SAFETY: the event is alive, and whoever made the stream current vouched for it.
         check(unsafe {
-            sys::rln_event_record(self.device.0, self.raw, current_stream(&self.device))
+            sys::rln_event_record(self.device.raw(), self.raw, current_stream(&self.device))
         })
     }
 
@@ -153,7 +153,7 @@ impl Event {
     pub fn wait(&self) -> Result<()> {
         let stream = current_stream(&self.device);
         // SAFETY: as in `record`.
-        check(unsafe { sys::rln_stream_wait_event(self.device.0, stream, self.raw) })
+        check(unsafe { sys::rln_stream_wait_event(self.device.raw(), stream, self.raw) })
     }
 
     /// [`record`](Self::record), on a given stream of the event's device.
@@ -162,7 +162,7 @@ impl Event {
             return Err(self.foreign(stream));
         }
         // SAFETY: both are alive, and of one device.
-        check(unsafe { sys::rln_event_record(self.device.0, self.raw, stream.as_raw()) })
+        check(unsafe { sys::rln_event_record(self.device.raw(), self.raw, stream.as_raw()) })
     }
 
     /// [`wait`](Self::wait), on a given stream. That may be another device's, of the same type.
@@ -171,21 +171,23 @@ impl Event {
             return Err(self.foreign(stream));
         }
         // SAFETY: both are alive, and of one back end.
-        check(unsafe { sys::rln_stream_wait_event(stream.device().0, stream.as_raw(), self.raw) })
+        check(unsafe {
+            sys::rln_stream_wait_event(stream.device().raw(), stream.as_raw(), self.raw)
+        })
     }
 
     /// Whether the work before the last record has ended. Refuses a capture.
     pub fn is_done(&self) -> Result<bool> {
         let mut done = 0;
         // SAFETY: the event is alive, and the output is valid.
-        check(unsafe { sys::rln_event_query(self.device.0, self.raw, &mut done) })?;
+        check(unsafe { sys::rln_event_query(self.device.raw(), self.raw, &mut done) })?;
         Ok(done != 0)
     }
 
     /// Waits for the work before the last record. Refuses a capture.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is alive.
-        check(unsafe { sys::rln_event_synchronize(self.device.0, self.raw) })
+        check(unsafe { sys::rln_event_synchronize(self.device.raw(), self.raw) })
     }
 
     fn foreign(&self, stream: &Stream) -> Error {
@@ -197,6 +199,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours, and may be destroyed while it is pending.
-        unsafe { sys::rln_event_destroy(self.device.0, self.raw) };
+        unsafe { sys::rln_event_destroy(self.device.raw(), self.raw) };
     }
 }

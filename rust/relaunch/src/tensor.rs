@@ -81,7 +81,9 @@ impl Tensor {
     pub fn empty(device: Device, dtype: DType, shape: &[i64]) -> Result<Self> {
         let make = |made| {
             // SAFETY: the shape is copied.
-            unsafe { sys::rln_tensor_empty(device.0, dtype.0, shape.as_ptr(), shape.len(), made) }
+            unsafe {
+                sys::rln_tensor_empty(device.raw(), dtype.0, shape.as_ptr(), shape.len(), made)
+            }
         };
         // SAFETY: the tensor is ours.
         unsafe { Any::from_new_object(make) }.map(Self)
@@ -95,7 +97,7 @@ impl Tensor {
         }
         let view = sys::rln_tensor {
             data: data.as_mut_ptr().cast(),
-            device: Device::cpu(0).0,
+            device: Device::cpu(0).raw(),
             ndim: shape.len().try_into().unwrap_or(i32::MAX),
             dtype: T::DTYPE.0,
             shape: shape.as_ptr().cast_mut(),
@@ -157,7 +159,7 @@ impl TensorRef {
 
     /// Where the memory is.
     pub fn device(&self) -> Device {
-        Device(self.0.device)
+        Device::from_raw(self.0.device)
     }
 
     /// The type of an element.
@@ -203,7 +205,7 @@ impl TensorRef {
         let (device, size) = (self.device(), size_of_val(&*host));
         let (to, from) = (host.as_mut_ptr().cast(), self.data_ptr());
         // SAFETY: both sides have `size` bytes, and the rest is the caller's promise.
-        check(unsafe { sys::rln_download(device.0, current_stream(&device), to, from, size) })?;
+        check(unsafe { sys::rln_download(device.raw(), current_stream(&device), to, from, size) })?;
         Ok(host)
     }
 
@@ -220,7 +222,7 @@ impl TensorRef {
         let (device, size) = (self.device(), size_of_val(host));
         let (to, from) = (self.data_ptr(), host.as_ptr().cast());
         // SAFETY: both sides have `size` bytes, and the rest is the caller's promise.
-        check(unsafe { sys::rln_upload(device.0, current_stream(&device), to, from, size) })
+        check(unsafe { sys::rln_upload(device.raw(), current_stream(&device), to, from, size) })
     }
 
     fn dense_count<T: Element>(&self) -> Result<usize> {

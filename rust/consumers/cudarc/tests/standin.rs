@@ -137,8 +137,7 @@ fn a_body_that_synchronizes_takes_effect_once() -> Result {
         let cache = GraphCache::new()?;
         for _ in 0..10 {
             cache.run(CUDA, &[], |_| -> Result {
-                // A drop in the failed capture left its error with cudarc, for the next call.
-                _ = gpu.stream.context().check_err();
+                // Its drop in the failed capture leaves an error with cudarc, for the next call.
                 let _temporary = gpu.stream.alloc_zeros::<f32>(2)?;
                 gpu.axpy(1.0, x, y)?;
                 Ok(gpu.stream.synchronize()?)
@@ -256,5 +255,35 @@ fn owned_streams_events_and_tensors_work_on_cuda() -> Result {
         let error = event.record_on(&Stream::new(Device::cpu(0))?).unwrap_err();
         assert_eq!(error.message(), "an event of cuda:0 with a stream of cpu:0");
         Ok(stream.close()?)
+    })
+}
+
+#[test]
+fn with_cudarcs_event_tracking_each_call_runs_eagerly_and_once() -> Result {
+    on_standin(|gpu, _, _| {
+        // SAFETY: tracking only adds events.
+        unsafe { gpu.stream.context().enable_event_tracking() };
+        let (x, mut y) = (gpu.stream.clone_htod(&[1.0; 2])?, gpu.stream.alloc_zeros(2)?);
+        let (cache, mut calls) = (GraphCache::new()?, 0.0);
+        for (key, has_temporary) in [(0, false), (1, true), (2, true)] {
+            let mut body = |_| -> Result {
+                let _temporary =
+                    has_temporary.then(|| gpu.stream.alloc_zeros::<f32>(2)).transpose()?;
+                gpu.address(&x);
+                Ok(gpu.axpy(1.0, &x, &mut y)?)
+            };
+            if key == 2 {
+                cache.precapture(CUDA, &[key], &mut body)?;
+                calls += 1.0;
+            }
+            for _ in 0..10 {
+                cache.run(CUDA, &[key], &mut body)?;
+                calls += 1.0;
+            }
+            assert_eq!(gpu.stream.clone_dtoh(&y)?, [calls; 2]);
+        }
+        assert_eq!(cache.stats().replays, 0);
+        assert!(cache.explain()?.contains("the capture failed"), "{}", cache.explain()?);
+        Ok(())
     })
 }

@@ -5,14 +5,14 @@
 use std::ptr::without_provenance_mut;
 
 use relaunch::{
-    Device, Element, Error, ErrorKind, Function, GraphCache, Kernel, Result, Tensor,
-    current_stream, with_stream,
+    Device, Element, Error, ErrorKind, Function, GraphCache, Kernel, Result, Stream, Tensor,
+    current_stream, opencl, tvm, with_stream,
 };
 
 /// Registers the functions, and tells whether that worked.
 #[unsafe(no_mangle)]
 pub extern "C" fn register_functions() -> bool {
-    register_streams().and_then(|()| register_graphs()).is_ok()
+    register_streams().and_then(|()| register_graphs()).and_then(|()| register_peers()).is_ok()
 }
 
 fn register_streams() -> Result<()> {
@@ -47,4 +47,26 @@ fn register_graphs() -> Result<()> {
         Ok(cache.stats().replays as i64)
     })?
     .register("rust.repeat", false)
+}
+
+fn register_peers() -> Result<()> {
+    Function::new(|args| {
+        tvm::attach()?;
+        tvm::install(&GraphCache::options().max_graphs(args[0].try_into()?))?;
+        Ok(tvm::attached().is_some_and(|path| path.ends_with("libtvm_ffi.so")))
+    })?
+    .register("rust.tvm_install", false)?;
+    Function::new(|_| tvm::uninstall())?.register("rust.tvm_uninstall", false)?;
+    Function::new(|args| tvm::route_kernels(&args[0].to_any()?))?
+        .register("rust.tvm_route_kernels", false)?;
+    Function::new(|args| Ok(tvm::cache(&args[0].to_any()?)?.stats().replays as i64))?
+        .register("rust.tvm_replays", false)?;
+
+    Function::new(|_| opencl::enable())?.register("rust.opencl_enable", false)?;
+    Function::new(|_| {
+        let queue = Stream::new(Device::opencl(0))?;
+        // SAFETY: the queue is alive.
+        unsafe { opencl::device_of(queue.as_raw()) }
+    })?
+    .register("rust.opencl_device", false)
 }

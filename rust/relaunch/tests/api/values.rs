@@ -253,3 +253,37 @@ fn the_registry_adds_replaces_and_removes() -> Result<()> {
     assert_eq!(Function::get("a\0b").unwrap_err().kind(), ErrorKind::InvalidArgument);
     Ok(())
 }
+
+#[test]
+fn values_and_devices_are_read_as_the_tvm_ffi_crate_reads_them() -> relaunch::Result<()> {
+    use relaunch::{DLDevice, DLDeviceType};
+
+    let device = DLDevice::try_from(Any::from(DLDevice::new(DLDeviceType::kDLROCM, 5)))?;
+    assert!(matches!(device, DLDevice { device_type: DLDeviceType::kDLROCM, device_id: 5 }));
+    assert_eq!(device, "rocm:5".parse()?);
+    let size: usize = AnyView::from(&7).try_into()?;
+    assert_eq!((size, f64::try_from(Any::from(2))?), (7, 2.0));
+    assert_eq!(String::try_from(AnyView::from(c"text"))?, "text");
+    assert_eq!(*Shape::try_from(Any::from(Shape::new(&[2, 3])?))?, [2, 3]);
+    assert_eq!(u64::try_from(Any::from(-1)).unwrap_err().message(), "-1 does not fit in u64");
+    assert_eq!(bool::try_from(Any::from(1.5)).unwrap_err().kind(), ErrorKind::TypeMismatch);
+    Ok(())
+}
+
+#[test]
+fn forgotten_clones_never_make_a_count_wrap_around() -> relaunch::Result<()> {
+    let any = Any::from(Shape::new(&[1])?);
+    // SAFETY: the value is an object, which only this thread has.
+    let counts = unsafe { &raw mut (*any.view().as_raw().as_.object).counts };
+    // SAFETY: as above. This stands for billions of calls of `forget`.
+    unsafe { *counts += (1 << 31) - 3 };
+    let after = |clones: usize| {
+        (0..clones).for_each(|_| std::mem::forget(any.clone()));
+        // SAFETY: as above.
+        unsafe { *counts }
+    };
+    let saturated = after(10);
+    drop(any.clone());
+    assert_eq!((after(1000), saturated >> 32), (saturated, 1));
+    Ok(())
+}
