@@ -48,16 +48,16 @@ function(standin_library target side name soversion)
 endfunction()
 
 standin_library(standin_cuda driver cuda 1
-  addresses.c calls.c capture.c context.c copy.c device.c event.c exec.c graph.c image.c
-  inspect.c launch.c memory.c module.c node_params.c queue.c stream.c support.c trace.c update.c
-  user_object.c work.c)
+  addresses.c calls.c capture.c conditional.c context.c copy.c device.c event.c exec.c graph.c
+  image.c inspect.c launch.c memory.c module.c node_params.c queue.c stream.c support.c trace.c
+  update.c user_object.c work.c)
 
-standin_library(standin_cudart runtime cudart 13 device.c kernels.c memory.c runtime.c)
+standin_library(standin_cudart runtime cudart 13 device.c graphs.c kernels.c memory.c runtime.c)
 target_link_libraries(standin_cudart PRIVATE standin_cuda)
 # Programs ask for each symbol under the version "libcudart.so.13".
 target_link_options(standin_cudart PRIVATE LINKER:--default-symver)
 
-foreach(name IN ITEMS driver graph runtime update)
+foreach(name IN ITEMS conditional driver graph runtime update)
   add_executable(standin_${name}_test selftest/${name}_test.c)
   standin_configure(standin_${name}_test)
   target_link_libraries(standin_${name}_test PRIVATE standin_cuda)
@@ -67,7 +67,8 @@ target_link_libraries(standin_runtime_test PRIVATE standin_cudart)
 
 # Linked to no driver: it probes the one that the loader finds.
 add_executable(standin_probe
-  probe/captures.c probe/main.c probe/others.c probe/scene.c probe/unsafe_calls.c probe/updates.c)
+  probe/captures.c probe/conditionals.c probe/main.c probe/others.c probe/scene.c
+  probe/unsafe_calls.c probe/updates.c)
 standin_configure(standin_probe)
 set_target_properties(standin_probe PROPERTIES SKIP_BUILD_RPATH ON)
 add_test(NAME standin_probe COMMAND standin_probe)

@@ -39,6 +39,11 @@ inline void __syncthreads() { standin::Block::Current().WaitForBlock(); }
 inline void __syncwarp(unsigned = ~0u) { standin::Block::Current().WaitForWarp(); }
 inline void __threadfence() {}
 
+using cudaGraphConditionalHandle = unsigned long long;
+inline void cudaGraphSetConditional(cudaGraphConditionalHandle handle, unsigned value) {
+  standin_set_conditional(handle, value);
+}
+
 template <typename T>
 T __ldg(const T *address) {
   return *address;

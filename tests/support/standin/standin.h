@@ -26,6 +26,9 @@ void standin_register_matching_kernels(int (*matches)(const char *name), standin
 /* For a twin: the number of blocks in each cluster of the launch that it runs. */
 unsigned standin_cluster_size(void);
 
+/* For a twin: does what cudaGraphSetConditional does in device code. */
+void standin_set_conditional(unsigned long long handle, unsigned value);
+
 /* Makes the `nth` next use (from 1) of `call`, or of any call if NULL, return `code`. The failed
  * call has no effect, unless it is one that gives something back (destroy, free, release, pop, end
  * of capture): that still happens, so that the live counts blame only what was never given back. */

@@ -13,6 +13,7 @@ _Twin = ctypes.CFUNCTYPE(None, _Sizes, _Sizes, ctypes.POINTER(ctypes.c_void_p))
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "register_kernel": (None, [ctypes.c_char_p, _Twin, ctypes.c_int, ctypes.c_void_p]),
     "cluster_size": (ctypes.c_uint, []),
+    "set_conditional": (None, [ctypes.c_ulonglong, ctypes.c_uint]),
     "fail": (None, [ctypes.c_char_p, ctypes.c_long, ctypes.c_int]),
     "fail_reset": (None, []),
     "fail_fired": (ctypes.c_int, []),
@@ -62,6 +63,9 @@ class StandIn:
 
     def cluster_size(self) -> int:
         return int(self.driver.standin_cluster_size())
+
+    def set_conditional(self, handle: int, value: int) -> None:
+        self.driver.standin_set_conditional(handle, value)
 
     def fail(self, call: str | None, nth: int, code: int) -> None:
         self.driver.standin_fail(_encode(call), nth, code)

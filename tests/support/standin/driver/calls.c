@@ -48,6 +48,11 @@ void driver_fault(const char *culprit, const char *what) {
   driver.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
+void driver_break(const char *what) {
+  fprintf(stderr, "stand-in: %s\n", what);
+  driver.sticky_error = CUDA_ERROR_LAUNCH_FAILED;
+}
+
 static void after_fork_in_child(void) {
   /* GUESS(fork-child): in a child forked after cuInit, calls give 3, cuInit included. */
   forked = initialized;
@@ -109,9 +114,7 @@ static int number_from_environment(const char *name, int otherwise) {
   return text && *text ? atoi(text) : otherwise;
 }
 
-static int driver_version(void) {
-  return number_from_environment("STANDIN_DRIVER_VERSION", CUDA_VERSION);
-}
+int driver_version(void) { return number_from_environment("STANDIN_DRIVER_VERSION", CUDA_VERSION); }
 
 CUresult model_cuInit(unsigned flags) {
   REQUIRE(!forked, NOT_INITIALIZED);

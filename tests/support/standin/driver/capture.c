@@ -90,10 +90,25 @@ static void close_capture(struct capture *capture) {
   free(capture);
 }
 
+/* GUESS(broken-body): the driver does not survive the end of a conditional body's broken capture.
+ * It is reported to crash, no later than the end of the capture around it. */
 void capture_abandon(struct capture *capture) {
-  capture->graph->borrowed = false;
-  if (capture->owns_graph) graph_destroy(capture->graph);
+  struct graph *graph = capture->graph;
+  if (capture->invalidated && (!graph || graph->embedded)) {
+    driver_break("the capture of a conditional body broke, which crashes a real driver");
+  }
+  if (graph) graph->capturing = false;
+  if (graph && capture->owns_graph) graph_destroy(graph);
   close_capture(capture);
+}
+
+void capture_lose_body(const struct graph *body) {
+  for (size_t i = 0; i < open_captures.count; ++i) {
+    struct capture *capture = open_captures.items[i];
+    if (capture->graph != body) continue;
+    capture->graph = NULL;
+    capture->invalidated = true;
+  }
 }
 
 /* With no graph, the capture makes its own. */
@@ -112,7 +127,7 @@ static CUresult begin(CUstream handle, CUstreamCaptureMode mode, struct graph *g
   capture->origin = stream;
   capture->owns_graph = !graph;
   capture->graph = graph ? graph : graph_create();
-  capture->graph->borrowed = true;
+  capture->graph->capturing = true;
   capture_join(capture, stream);
   list_append(&open_captures, capture);
   ++driver.live[LIVE_CAPTURE];
@@ -131,7 +146,7 @@ CUresult model_cuStreamBeginCaptureToGraph(CUstream stream, CUgraph handle,
                                            const CUgraphNode *nodes, const CUgraphEdgeData *edges,
                                            size_t count, CUstreamCaptureMode mode) {
   struct graph *graph = handle_find(KIND_GRAPH, handle);
-  REQUIRE(graph && !graph->borrowed, INVALID_VALUE);
+  REQUIRE(graph && !graph->capturing && !(graph->parent && graph->parent->child), INVALID_VALUE);
   TRY(graph_check_nodes(graph, nodes, count));
   TRY(begin(stream, mode, graph));
   return model_cuStreamUpdateCaptureDependencies_v2(stream, (CUgraphNode *)nodes, edges, count,
@@ -183,11 +198,12 @@ CUresult model_cuStreamEndCapture(CUstream handle, CUgraph *out_graph) {
   CUresult status = capture->invalidated   ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
                     : !all_joined(capture) ? CUDA_ERROR_STREAM_CAPTURE_UNJOINED
                                            : CUDA_SUCCESS;
+  if (status) capture->invalidated = true;
   if (status || this_thread.failing || !out_graph) {
     capture_abandon(capture);
     return status;
   }
-  capture->graph->borrowed = false;
+  capture->graph->capturing = false;
   *out_graph = capture->graph->handle;
   close_capture(capture);
   return CUDA_SUCCESS;

@@ -1,13 +1,26 @@
 /* An instantiated graph is a snapshot of the nodes in one order, launched as one work item. */
 #include "driver/model.h"
 
-static void plan_graph(struct work *plan, const struct graph *graph);
+/* `whole` is the plan of the exec. `plan` gets the steps, and is that or the plan of a body. */
+static void plan_graph(struct work *whole, struct work *plan, const struct graph *graph);
 
-static void plan_node(struct work *plan, const struct node *node) {
+static struct work *plan_conditional(struct work *whole, const struct node *node) {
+  const struct conditional *source = &node->work->conditional;
+  struct work *step = conditional_work_create(source->condition, source->type);
+  for (size_t i = 0; i < node->bodies.count; ++i) {
+    struct work *body = work_create(CU_GRAPH_NODE_TYPE_GRAPH, step->context);
+    plan_graph(whole, body, node->bodies.items[i]);
+    list_append(&step->conditional.bodies, body);
+  }
+  return step;
+}
+
+static void plan_node(struct work *whole, struct work *plan, const struct node *node) {
   if (node->child) {
-    plan_graph(plan, node->child);
+    plan_graph(whole, plan, node->child);
   } else {
-    list_append(&plan->plan.steps, work_retain(node->work));
+    list_append(&plan->plan.steps,
+                node->bodies.count ? plan_conditional(whole, node) : work_retain(node->work));
   }
 }
 
@@ -22,7 +35,7 @@ static struct node *unplanned_dependency(const struct node *node, const bool *pl
 }
 
 /* Of independent branches the one captured last runs first, so that a missing edge shows. */
-static void plan_graph(struct work *plan, const struct graph *graph) {
+static void plan_graph(struct work *whole, struct work *plan, const struct graph *graph) {
   bool *planned = allocate(graph->nodes.count);
   struct list stack = {0};
   list_assign(&stack, &graph->nodes);
@@ -33,21 +46,24 @@ static void plan_graph(struct work *plan, const struct graph *graph) {
       list_append(&stack, dependency);
       continue;
     }
-    if (!planned[node->index]) plan_node(plan, node);
+    if (!planned[node->index]) plan_node(whole, plan, node);
     planned[node->index] = true;
     --stack.count;
   }
-  user_objects_share(&plan->plan.user_objects, &graph->user_objects);
+  user_objects_share(&whole->plan.user_objects, &graph->user_objects);
+  conditions_share(&whole->plan.conditions, &graph->conditions);
   list_free(&stack);
   free(planned);
 }
 
 static void make_plan(struct exec *exec) {
   exec->plan = work_create(CU_GRAPH_NODE_TYPE_GRAPH, exec->context);
-  plan_graph(exec->plan, exec->snapshot);
+  plan_graph(exec->plan, exec->plan, exec->snapshot);
   for (size_t i = 0; i < exec->plan->plan.steps.count; ++i) {
     struct work *step = exec->plan->plan.steps.items[i];
-    if (step->type >= CU_GRAPH_NODE_TYPE_WAIT_EVENT) list_append(&exec->effects, step);
+    if (step->type >= CU_GRAPH_NODE_TYPE_WAIT_EVENT && step->type <= CU_GRAPH_NODE_TYPE_MEM_FREE) {
+      list_append(&exec->effects, step);
+    }
   }
 }
 
@@ -73,17 +89,18 @@ void execs_destroy_all(struct context *context) {
   }
 }
 
-CUresult model_cuGraphInstantiateWithFlags(CUgraphExec *out_exec, CUgraph handle,
-                                           unsigned long long flags) {
+static CUresult instantiate(CUgraphExec *out_exec, CUgraph handle, unsigned long long flags,
+                            CUgraphInstantiateResult *out_result) {
   const unsigned long long allowed = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
                                      CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-  struct graph *graph = handle_find(KIND_GRAPH, handle);
+  struct graph *graph = graph_find_own(handle);
   struct context *context;
-  REQUIRE(out_exec && graph && !graph->borrowed && !(flags & ~allowed), INVALID_VALUE);
+  REQUIRE(out_exec && graph && !(flags & ~allowed), INVALID_VALUE);
   TRY(context_current(&context));
   /* GUESS(unsafe-instantiate): instantiating is an unsafe call; RELAXED allows it. */
   TRY(capture_check_unsafe_call());
-  REQUIRE(!graph->has_memory_nodes || !handle_find(KIND_EXEC, graph->last_exec), NOT_SUPPORTED);
+  REQUIRE(!graph->has_fixed_nodes || !handle_find(KIND_EXEC, graph->last_exec), NOT_SUPPORTED);
+  TRY(conditionals_check(graph, out_result));
   struct exec *exec = allocate(sizeof *exec);
   exec->context = context;
   exec->flags = flags;
@@ -94,14 +111,20 @@ CUresult model_cuGraphInstantiateWithFlags(CUgraphExec *out_exec, CUgraph handle
   return CUDA_SUCCESS;
 }
 
+CUresult model_cuGraphInstantiateWithFlags(CUgraphExec *out_exec, CUgraph graph,
+                                           unsigned long long flags) {
+  return instantiate(out_exec, graph, flags, &(CUgraphInstantiateResult){0});
+}
+
 CUresult model_cuGraphInstantiateWithParams(CUgraphExec *out_exec, CUgraph graph,
                                             CUDA_GRAPH_INSTANTIATE_PARAMS *params) {
   REQUIRE(params, INVALID_VALUE);
-  CUresult status = model_cuGraphInstantiateWithFlags(
-      out_exec, graph, params->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
   params->hErrNode_out = NULL;
-  params->result_out = status ? CUDA_GRAPH_INSTANTIATE_ERROR : CUDA_GRAPH_INSTANTIATE_SUCCESS;
-  return status;
+  params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+  TRY(instantiate(out_exec, graph, params->flags & ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD,
+                  &params->result_out));
+  params->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+  return CUDA_SUCCESS;
 }
 
 CUresult model_cuGraphExecGetFlags(CUgraphExec handle, cuuint64_t *out_flags) {

@@ -233,6 +233,7 @@ static const char *label_of(const struct node *node) {
       [CU_GRAPH_NODE_TYPE_EVENT_RECORD] = "EVENT_RECORD",
       [CU_GRAPH_NODE_TYPE_MEM_ALLOC] = "MEM_ALLOC",
       [CU_GRAPH_NODE_TYPE_MEM_FREE] = "MEM_FREE",
+      [CU_GRAPH_NODE_TYPE_CONDITIONAL] = "CONDITIONAL",
   };
   if (node_type(node) != CU_GRAPH_NODE_TYPE_KERNEL) return labels[node_type(node)];
   return node->work->launch.function->kernel->name;
@@ -253,6 +254,7 @@ static void print_dot(FILE *file, const struct graph *graph) {
       fprintf(file, "graph_%llu_node_%zu -> graph_%llu_node_%zu;\n", id, dependency->index, id, i);
     }
     if (node->child) print_dot(file, node->child);
+    for (size_t j = 0; j < node->bodies.count; ++j) print_dot(file, node->bodies.items[j]);
   }
   fputs("}\n", file);
 }

@@ -142,16 +142,16 @@ void launch_run(const struct work *work) {
   ++driver.kernels_run;
   trace_launch(launch);
   if (!launch->twin) return;
-  this_thread.launch = launch;
+  this_thread.kernel = work;
   callback_enter();
   launch->twin(launch->grid, launch->block, launch->values);
   callback_leave();
-  this_thread.launch = NULL;
+  this_thread.kernel = NULL;
 }
 
 unsigned standin_cluster_size(void) {
-  if (!this_thread.launch) die("only a twin may call", "standin_cluster_size");
-  const unsigned *cluster = this_thread.launch->attributes.cluster;
+  if (!this_thread.kernel) die("only a twin may call", "standin_cluster_size");
+  const unsigned *cluster = this_thread.kernel->launch.attributes.cluster;
   return cluster[0] ? cluster[0] * cluster[1] * cluster[2] : 1;
 }
 

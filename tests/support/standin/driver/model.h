@@ -51,8 +51,9 @@ struct thread {
   bool per_thread_default; /* what stream 0 means in this call */
   bool failing;            /* this call will report an error whatever it does */
   bool in_callback;
-  struct mark backlog;         /* work to run before this call returns */
-  const struct launch *launch; /* whose twin is running */
+  struct mark backlog;           /* work to run before this call returns */
+  const struct work *kernel;     /* whose twin is running */
+  const struct list *conditions; /* of the graph that is running */
 };
 
 extern struct driver driver;
@@ -66,6 +67,9 @@ void driver_wake(void);
 void callback_enter(void);
 void callback_leave(void);
 void driver_fault(const char *culprit, const char *what);
+/* Raises a sticky error for a mistake after which a real driver may crash, or do anything. */
+void driver_break(const char *what);
+int driver_version(void);
 
 /* context.c */
 
@@ -167,6 +171,12 @@ struct copy {
   void *staged; /* owned; `from` as it was at the call */
 };
 
+struct conditional {
+  struct condition *condition; /* a reference */
+  CUgraphConditionalNodeType type;
+  struct list bodies; /* their plans. A node's own work has none. */
+};
+
 /* What a stream runs and a graph node holds. Immutable once submitted. */
 struct work {
   CUgraphNodeType type;
@@ -180,9 +190,10 @@ struct work {
     CUDA_HOST_NODE_PARAMS host;
     struct block *block; /* allocation and free */
     CUevent event;
+    struct conditional conditional;
     struct {
-      struct list steps, user_objects;
-    } plan; /* an instantiated graph */
+      struct list steps, user_objects, conditions;
+    } plan; /* an instantiated graph; or a body, which has only steps */
   };
 };
 
@@ -270,15 +281,17 @@ struct node {
   struct list dependencies;
   struct work *work;   /* NULL in a child node */
   struct graph *child; /* owned */
+  struct list bodies;  /* a conditional node's graphs; owned */
+  CUgraph *body_handles;
 };
 
 struct graph {
   CUgraph handle;
   uint64_t id;
   struct node *parent; /* that owns it, or NULL */
-  struct list nodes, user_objects;
-  bool borrowed; /* belongs to a capture or a node, so the caller cannot destroy it */
-  bool embedded, has_memory_nodes;
+  struct list nodes, user_objects, conditions;
+  bool capturing, embedded; /* in a node or an exec */
+  bool has_fixed_nodes;     /* memory or conditional nodes, which allow no copy of the graph */
   CUgraphExec last_exec;
 };
 
@@ -294,13 +307,22 @@ struct exec {
 };
 
 struct graph *graph_create(void);
+/* NULL if a capture or a node has the graph, so that the caller may not use it up. */
+struct graph *graph_find_own(CUgraph handle);
 struct graph *graph_clone(const struct graph *graph);
 struct graph *graph_embed(const struct graph *graph, struct node *parent);
 void graph_destroy(struct graph *graph);
 /* Takes over the reference to `work`. The dependencies are valid handles. */
 struct node *graph_add(struct graph *graph, struct work *work, const struct list *dependencies);
 CUresult graph_check_nodes(const struct graph *graph, const CUgraphNode *nodes, size_t count);
-/* Makes the work of a kernel, copy or fill node. */
+/* These give the generic form of a typed call's parameters. NULL gives one that is not valid. */
+void kernel_params_wrap(const void *kernel, size_t size, CUgraphNodeParams *out_params);
+void copy_params_wrap(const CUDA_MEMCPY3D *copy, CUcontext context, CUgraphNodeParams *out_params);
+void fill_params_wrap(const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext context,
+                      CUgraphNodeParams *out_params);
+/* `used` is the size of the union's member for the node's type. */
+CUresult node_params_check_unused(const CUgraphNodeParams *params, size_t used);
+/* Makes the work of a kernel, copy, fill or empty node. */
 CUresult node_work_create(const CUgraphNodeParams *params, struct launch_attributes attributes,
                           struct work **out_work);
 CUgraphNodeType node_type(const struct node *node);
@@ -311,6 +333,19 @@ void user_objects_share(struct list *to, const struct list *from);
 void user_objects_release(struct list *objects);
 void user_objects_run_destructors(void);
 
+/* conditional.c */
+
+void condition_release(struct condition *condition);
+void conditions_share(struct list *to, const struct list *from);
+void conditions_release(struct list *conditions);
+void conditions_reset(const struct list *conditions); /* as a launch begins to run */
+struct work *conditional_work_create(struct condition *condition, CUgraphConditionalNodeType type);
+CUresult conditional_add(struct graph *graph, const struct list *dependencies,
+                         CUDA_CONDITIONAL_NODE_PARAMS *params, struct node **out_node);
+/* Whether a graph's handles and bodies allow it to be instantiated. */
+CUresult conditionals_check(const struct graph *graph, CUgraphInstantiateResult *out_result);
+void conditional_run(const struct conditional *node);
+
 /* capture.c */
 
 struct capture {
@@ -319,7 +354,7 @@ struct capture {
   bool invalidated, owns_graph;
   struct stream *origin;
   struct list streams; /* references */
-  struct graph *graph;
+  struct graph *graph; /* NULL if it was a body, and its node has gone */
 };
 
 struct capture *capture_find(uint64_t id); /* NULL once ended */
@@ -327,6 +362,7 @@ CUresult capture_invalidate(struct capture *capture, CUresult reason);
 void capture_join(struct capture *capture, struct stream *stream);
 void capture_add(struct stream *stream, struct work *work);
 void capture_abandon(struct capture *capture);
+void capture_lose_body(const struct graph *body);
 /* Each refuses a call that an open capture forbids, and invalidates that capture. */
 CUresult capture_check_unsafe_call(void);
 CUresult capture_check_legacy_use(struct context *context);

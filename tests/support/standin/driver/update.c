@@ -37,6 +37,9 @@ static CUgraphExecUpdateResult compare_work(const struct work *old, const struct
     case CU_GRAPH_NODE_TYPE_MEMSET:
       allowed &= fill_may_change(old, fresh);
       break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      allowed &= old->conditional.type == fresh->conditional.type;
+      break;
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
       /* GUESS(update-memory-nodes): an exec with memory nodes cannot be updated. */
@@ -72,8 +75,13 @@ static CUgraphExecUpdateResultInfo compare(const struct graph *old, const struct
       info.result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
     } else if (before->child) {
       info = compare(before->child, after->child);
+    } else if (before->bodies.count != after->bodies.count) {
+      info.result = CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED;
     } else {
       info.result = compare_work(before->work, after->work);
+    }
+    for (size_t j = 0; !info.result && j < before->bodies.count; ++j) {
+      info = compare(before->bodies.items[j], after->bodies.items[j]);
     }
     if (info.result && !info.errorNode) info.errorNode = after->handle;
   }
@@ -106,7 +114,13 @@ static void apply(struct graph *old, const struct graph *fresh) {
     } else {
       replace_work(before, updated_work(before->work, after->work));
     }
+    for (size_t j = 0; j < before->bodies.count; ++j) {
+      apply(before->bodies.items[j], after->bodies.items[j]);
+    }
   }
+  /* GUESS(update-conditional): the exec takes on the new graph's handles. */
+  conditions_release(&old->conditions);
+  conditions_share(&old->conditions, &fresh->conditions);
   user_objects_release(&old->user_objects);
   user_objects_share(&old->user_objects, &fresh->user_objects);
 }
@@ -114,13 +128,15 @@ static void apply(struct graph *old, const struct graph *fresh) {
 CUresult model_cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph_handle,
                                     CUgraphExecUpdateResultInfo *out_info) {
   struct exec *exec = handle_find(KIND_EXEC, handle);
-  const struct graph *graph = handle_find(KIND_GRAPH, graph_handle);
+  const struct graph *graph = graph_find_own(graph_handle);
   REQUIRE(out_info, INVALID_VALUE);
   *out_info = (CUgraphExecUpdateResultInfo){.result = CU_GRAPH_EXEC_UPDATE_ERROR};
-  REQUIRE(exec && graph && !graph->borrowed, INVALID_VALUE);
+  REQUIRE(exec && graph, INVALID_VALUE);
   /* GUESS(unsafe-update): updating is an unsafe call; RELAXED allows it. */
   TRY(capture_check_unsafe_call());
-  *out_info = compare(exec->snapshot, graph);
+  if (!conditionals_check(graph, &(CUgraphInstantiateResult){0})) {
+    *out_info = compare(exec->snapshot, graph);
+  }
   /* GUESS(update-refused): a refused update leaves the exec as it was. */
   REQUIRE(!out_info->result, GRAPH_EXEC_UPDATE_FAILURE);
   /* GUESS(update-outlives-graph): afterwards the exec needs neither of the two graphs. */
@@ -137,6 +153,10 @@ static struct node *counterpart(const struct exec *exec, const struct node *node
   const struct graph *graph = node->graph->id == exec->source_id ? exec->snapshot : NULL;
   const struct node *parent = counterpart(exec, node->graph->parent);
   if (parent) graph = parent->child;
+  /* GUESS(setter-in-body): and those of its conditional bodies. */
+  for (size_t i = 0; parent && i < parent->bodies.count; ++i) {
+    if (node->graph->parent->bodies.items[i] == node->graph) graph = parent->bodies.items[i];
+  }
   return graph && node->index < graph->nodes.count ? graph->nodes.items[node->index] : NULL;
 }
 
@@ -165,36 +185,24 @@ CUresult model_cuGraphExecNodeSetParams(CUgraphExec handle, CUgraphNode node_han
   return CUDA_SUCCESS;
 }
 
-/* An initializer does not promise zeros in all of a union. */
-static CUgraphNodeParams *blank(CUgraphNodeParams *params, CUgraphNodeType type) {
-  memset(params, 0, sizeof *params);
-  params->type = type;
-  return params;
-}
-
-static CUresult set_kernel(CUgraphExec exec, CUgraphNode node, const void *kernel, size_t size) {
-  CUgraphNodeParams params;
-  REQUIRE(kernel, INVALID_VALUE);
-  memcpy(&blank(&params, CU_GRAPH_NODE_TYPE_KERNEL)->kernel, kernel, size);
-  return model_cuGraphExecNodeSetParams(exec, node, &params);
-}
-
 CUresult model_cuGraphExecKernelNodeSetParams(CUgraphExec exec, CUgraphNode node,
                                               const CUDA_KERNEL_NODE_PARAMS_v1 *kernel) {
-  return set_kernel(exec, node, kernel, sizeof *kernel);
+  CUgraphNodeParams params;
+  kernel_params_wrap(kernel, sizeof *kernel, &params);
+  return model_cuGraphExecNodeSetParams(exec, node, &params);
 }
 
 CUresult model_cuGraphExecKernelNodeSetParams_v2(CUgraphExec exec, CUgraphNode node,
                                                  const CUDA_KERNEL_NODE_PARAMS *kernel) {
-  return set_kernel(exec, node, kernel, sizeof *kernel);
+  CUgraphNodeParams params;
+  kernel_params_wrap(kernel, sizeof *kernel, &params);
+  return model_cuGraphExecNodeSetParams(exec, node, &params);
 }
 
 CUresult model_cuGraphExecMemcpyNodeSetParams(CUgraphExec exec, CUgraphNode node,
                                               const CUDA_MEMCPY3D *copy, CUcontext context) {
   CUgraphNodeParams params;
-  REQUIRE(copy, INVALID_VALUE);
-  blank(&params, CU_GRAPH_NODE_TYPE_MEMCPY)->memcpy.copyParams = *copy;
-  params.memcpy.copyCtx = context;
+  copy_params_wrap(copy, context, &params);
   return model_cuGraphExecNodeSetParams(exec, node, &params);
 }
 
@@ -202,8 +210,6 @@ CUresult model_cuGraphExecMemsetNodeSetParams(CUgraphExec exec, CUgraphNode node
                                               const CUDA_MEMSET_NODE_PARAMS *fill,
                                               CUcontext context) {
   CUgraphNodeParams params;
-  REQUIRE(fill, INVALID_VALUE);
-  memcpy(&blank(&params, CU_GRAPH_NODE_TYPE_MEMSET)->memset, fill, sizeof *fill);
-  params.memset.ctx = context;
+  fill_params_wrap(fill, context, &params);
   return model_cuGraphExecNodeSetParams(exec, node, &params);
 }

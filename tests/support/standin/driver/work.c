@@ -14,6 +14,11 @@ struct work *work_retain(struct work *work) {
   return work;
 }
 
+static void release_each(struct list *items) {
+  for (size_t i = 0; i < items->count; ++i) work_release(items->items[i]);
+  list_free(items);
+}
+
 void work_release(struct work *work) {
   if (--work->references) return;
   switch (work->type) {
@@ -29,14 +34,26 @@ void work_release(struct work *work) {
       block_release(work->block);
       break;
     case CU_GRAPH_NODE_TYPE_GRAPH:
-      for (size_t i = 0; i < work->plan.steps.count; ++i) work_release(work->plan.steps.items[i]);
-      list_free(&work->plan.steps);
+      release_each(&work->plan.steps);
       user_objects_release(&work->plan.user_objects);
+      conditions_release(&work->plan.conditions);
+      break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      release_each(&work->conditional.bodies);
+      condition_release(work->conditional.condition);
       break;
     default:
       break;
   }
   free(work);
+}
+
+static void run_plan(const struct work *work) {
+  const struct list *outer = this_thread.conditions;
+  conditions_reset(&work->plan.conditions);
+  if (!outer) this_thread.conditions = &work->plan.conditions;
+  for (size_t i = 0; i < work->plan.steps.count; ++i) work_run(work->plan.steps.items[i]);
+  this_thread.conditions = outer;
 }
 
 void work_run(struct work *work) {
@@ -63,7 +80,10 @@ void work_run(struct work *work) {
       work->block->mapped = false;
       break;
     case CU_GRAPH_NODE_TYPE_GRAPH:
-      for (size_t i = 0; i < work->plan.steps.count; ++i) work_run(work->plan.steps.items[i]);
+      run_plan(work);
+      break;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      conditional_run(&work->conditional);
       break;
     default: /* event nodes take effect when their graph is launched */
       break;

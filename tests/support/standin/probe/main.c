@@ -82,7 +82,8 @@ static bool is_chosen(const char *id, int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-  const struct probe *groups[] = {capture_probes, unsafe_call_probes, update_probes, other_probes};
+  const struct probe *groups[] = {capture_probes, unsafe_call_probes, update_probes,
+                                  conditional_probes, other_probes};
   char device[OBSERVATION_BYTES];
   if (observe(describe_driver, device) != 0) {
     fprintf(stderr, "standin_probe: no usable driver:%s\n", device);

@@ -151,18 +151,10 @@ static void kernel_node_form(void) {
 
 static void memory_graph_limits(void) {
   CUdeviceptr address;
-  CUgraph other;
-  CUgraphNode node;
-  CUgraphExec second;
   begin_capture();
   MUST(cuMemAllocAsync(&address, 4, scene.stream));
   MUST(cuMemFreeAsync(address, scene.stream));
-  CUgraph graph = end_capture();
-  note("clone", cu.cuGraphClone(&other, graph));
-  MUST(cuGraphCreate(&other, 0));
-  note("nest", cu.cuGraphAddChildGraphNode(&node, other, NULL, 0, graph));
-  instantiate(graph);
-  note("second_exec", cu.cuGraphInstantiateWithFlags(&second, graph, 0));
+  note_graph_limits(end_capture());
 }
 
 const struct probe other_probes[] = {

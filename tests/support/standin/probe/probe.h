@@ -26,7 +26,9 @@
   X(cuGraphAddChildGraphNode) X(cuGraphKernelNodeGetParams) X(cuGraphInstantiateWithFlags)        \
   X(cuGraphLaunch) X(cuGraphExecUpdate) X(cuGraphExecDestroy) X(cuMemsetD2D32Async)               \
   X(cuMemcpy2DAsync) X(cuLaunchKernelEx) X(cuGraphKernelNodeGetAttribute)                         \
-  X(cuGraphExecKernelNodeSetParams) X(cuGraphChildGraphNodeGetGraph)
+  X(cuGraphExecKernelNodeSetParams) X(cuGraphChildGraphNodeGetGraph)                             \
+  X(cuGraphConditionalHandleCreate) X(cuGraphAddNode) X(cuStreamBeginCaptureToGraph)              \
+  X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) X(cuGraphInstantiateWithParams)
 /* clang-format on */
 
 #define PROBE_FIELD(name) __typeof__(name) *name;
@@ -51,7 +53,8 @@ struct probe {
 };
 
 /* Each ends with a NULL id. */
-extern const struct probe capture_probes[], unsafe_call_probes[], update_probes[], other_probes[];
+extern const struct probe capture_probes[], unsafe_call_probes[], update_probes[],
+    conditional_probes[], other_probes[];
 
 /* Adds "label=value" to the observation. */
 void note(const char *label, long long value);
@@ -78,6 +81,13 @@ void begin_capture(void);
 CUgraph end_capture(void);
 CUgraphExec instantiate(CUgraph graph);
 CUgraphNode only_node(CUgraph graph);
+/* Launches an exec, and notes the counter. */
+void note_run(CUgraphExec exec);
+/* Notes whether a graph can be cloned, made a child, and instantiated twice. */
+void note_graph_limits(CUgraph graph);
+/* Gives a node of the kernel `add` new arguments, in one of the two forms. */
+CUresult set_arguments(CUgraphExec exec, CUgraphNode node, void **values, void **extra);
+CUresult set_amount(CUgraphExec exec, CUgraphNode node, unsigned amount);
 void fork_side_stream(void);
 void on_another_thread(void (*action)(void));
 

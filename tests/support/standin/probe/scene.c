@@ -98,6 +98,32 @@ CUgraphNode only_node(CUgraph graph) {
   return node;
 }
 
+void note_run(CUgraphExec exec) {
+  MUST(cuGraphLaunch(exec, scene.stream));
+  note("counter", read_counter());
+}
+
+CUresult set_arguments(CUgraphExec exec, CUgraphNode node, void **values, void **extra) {
+  const CUDA_KERNEL_NODE_PARAMS params = {scene.add, 1, 1,      1,     1,    1,
+                                          1,         0, values, extra, NULL, NULL};
+  return cu.cuGraphExecKernelNodeSetParams(exec, node, &params);
+}
+
+CUresult set_amount(CUgraphExec exec, CUgraphNode node, unsigned amount) {
+  return set_arguments(exec, node, (void *[]){&scene.counter, &amount}, NULL);
+}
+
+void note_graph_limits(CUgraph graph) {
+  CUgraph other;
+  CUgraphNode node;
+  CUgraphExec second;
+  note("clone", cu.cuGraphClone(&other, graph));
+  MUST(cuGraphCreate(&other, 0));
+  note("nest", cu.cuGraphAddChildGraphNode(&node, other, NULL, 0, graph));
+  instantiate(graph);
+  note("second_exec", cu.cuGraphInstantiateWithFlags(&second, graph, 0));
+}
+
 void fork_side_stream(void) {
   MUST(cuEventRecord(scene.event, scene.stream));
   MUST(cuStreamWaitEvent(scene.side, scene.event, 0));

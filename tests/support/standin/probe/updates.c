@@ -13,21 +13,6 @@ static CUgraphExecUpdateResult note_update(CUgraphExec exec, CUgraph graph) {
   return info.result;
 }
 
-static void note_run(CUgraphExec exec) {
-  MUST(cuGraphLaunch(exec, scene.stream));
-  note("counter", read_counter());
-}
-
-static CUresult set_arguments(CUgraphExec exec, CUgraphNode node, void **values, void **extra) {
-  const CUDA_KERNEL_NODE_PARAMS params = {scene.add, 1, 1,      1,     1,    1,
-                                          1,         0, values, extra, NULL, NULL};
-  return cu.cuGraphExecKernelNodeSetParams(exec, node, &params);
-}
-
-static CUresult set_amount(CUgraphExec exec, CUgraphNode node, unsigned amount) {
-  return set_arguments(exec, node, (void *[]){&scene.counter, &amount}, NULL);
-}
-
 static void update_refused(void) {
   CUgraphExec exec = instantiate(graph_adding(1));
   MUST(cuStreamBeginCapture(scene.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));

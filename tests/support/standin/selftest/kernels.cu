@@ -29,6 +29,11 @@ static __global__ void second_warp_sum(int *total) {
   if (threadIdx.x == 0) *total = result;
 }
 
+__global__ void halve_while_even(cudaGraphConditionalHandle again, int *value) {
+  *value /= 2;
+  cudaGraphSetConditional(again, *value % 2 == 0);
+}
+
 namespace {
 
 // The first row returns before the barrier.

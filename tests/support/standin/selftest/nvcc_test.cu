@@ -53,6 +53,32 @@ static void captured_launches_replay_with_real_values() {
   EXPECT(standin_kernels_run(), 4);
 }
 
+static void a_kernel_ends_its_own_loop() {
+  int *value = count_on_device<int>(97) + 96;
+  cudaStream_t stream;
+  cudaGraph_t graph;
+  cudaGraphNode_t node;
+  cudaGraphExec_t exec;
+  cudaGraphNodeParams params{};
+  params.type = cudaGraphNodeTypeConditional;
+  params.conditional.type = cudaGraphCondTypeWhile;
+  params.conditional.size = 1;
+  OK(cudaStreamCreate(&stream));
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphConditionalHandleCreate(&params.conditional.handle, graph, 1,
+                                      cudaGraphCondAssignDefault));
+  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &params));
+  OK(cudaStreamBeginCaptureToGraph(stream, params.conditional.phGraph_out[0], nullptr, nullptr, 0,
+                                   cudaStreamCaptureModeGlobal));
+  halve_while_even<<<1, 1, 0, stream>>>(params.conditional.handle, value);
+  OK(cudaStreamEndCapture(stream, nullptr));
+  OK(cudaGraphInstantiate(&exec, graph));
+  OK(cudaGraphLaunch(exec, stream));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT(fetch(value), 3);
+  EXPECT(standin_kernels_run(), 5);
+}
+
 static void barriers_work_on_several_host_threads() {
   std::vector<std::thread> threads;
   for (int i = 0; i < 4; ++i) {
@@ -100,6 +126,7 @@ static void a_bad_launch_becomes_the_last_error() {
 int main() {
   static const test tests[] = {
       TEST(captured_launches_replay_with_real_values),
+      TEST(a_kernel_ends_its_own_loop),
       TEST(barriers_work_on_several_host_threads),
       TEST(a_warp_shuffles_while_another_waits),
       TEST(threads_that_returned_do_not_hold_up_a_barrier),

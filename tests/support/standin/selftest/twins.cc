@@ -7,3 +7,4 @@ STANDIN_KERNEL(tree_sum<float, 256>);
 STANDIN_KERNEL(tree_sum<int, 256>);
 STANDIN_KERNEL(second_warp_sum);
 STANDIN_KERNEL(reverse_later_rows);
+STANDIN_KERNEL(halve_while_even);
