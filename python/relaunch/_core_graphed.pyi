@@ -16,6 +16,7 @@ __all__ = [
     "_current_leaves",
     "_deliver",
     "_exchange_calls",
+    "_given_leaves",
     "_guard_lookup",
     "_guards_hold",
     "_memory",
@@ -66,6 +67,13 @@ class Dispatcher:
     ) -> None: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _precapture(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _route_calls(self) -> None:
+        """From now on, each call outside a capture goes to what `_router()` gives."""
+
+    def _call_as(
+        self, mode: object, refusal: object, precaptures: bool, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Bypasses the router. A `mode` takes the place of the module in the key."""
 
 class Tracer:
     paused: bool
@@ -100,6 +108,7 @@ class ReplayOrder:
 
 def _observer() -> Any: ...
 def _current_leaves() -> list[Any]: ...
+def _given_leaves() -> list[Any]: ...
 def _call_noting_arrays(function: Callable[[], Any], numpy_api: object, /) -> Any: ...
 def _exchange_calls(state: bytes | None, /) -> bytes | None: ...
 def _add_break(name: bytes, function: Callable[[], object], /) -> None: ...

@@ -92,8 +92,7 @@ def test_a_weight_that_comes_to_need_a_gradient_gets_one():
     for _ in range(3):
         step(x)
     weight.requires_grad_()
-    with warns("autograd"):
-        step(x).sum().backward()
+    step(x).sum().backward()
     assert read(weight.grad) == 3
 
 

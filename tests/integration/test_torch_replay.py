@@ -160,7 +160,7 @@ def test_autocast_and_grad_mode_are_in_the_key():
 
 
 @pytest.mark.parametrize("through", ["argument", "parameter", "copied argument"])
-def test_a_call_that_needs_autograd_runs_eagerly(through):
+def test_a_call_that_needs_autograd_has_a_graph_of_its_own(through):
     weight = torch.nn.Parameter(new(1))
     x = new(2).requires_grad_(through != "parameter")
     step = relaunch.graphed(
@@ -169,11 +169,10 @@ def test_a_call_that_needs_autograd_runs_eagerly(through):
     )
     with torch.no_grad():
         assert [step(x).grad_fn for _ in range(3)] == [None] * 3
-    with warns("needs autograd"):
-        for _ in range(3):
-            step(x).sum().backward()
-    assert read((weight if through == "parameter" else x).grad) == 9
-    assert step.stats().replays == 1
+    for _ in range(6):
+        step(x).sum().backward()
+    assert read((weight if through == "parameter" else x).grad) == 18
+    assert step.stats().graphs == 2
 
 
 def test_inside_torchs_own_capture_it_runs_into_that_graph():

@@ -48,7 +48,7 @@ RANDOM_OPERATIONS = {
 
 
 def new(value=0.0, size=4, device="cuda"):
-    return torch.full((size,), float(value)).to(device)
+    return torch.full((size,) if isinstance(size, int) else size, float(value)).to(device)
 
 
 def put(tensor, value):

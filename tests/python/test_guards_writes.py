@@ -169,6 +169,22 @@ def test_state_is_put_back_after_a_capture_that_failed(gpu, standin, path):
     assert (read(), gpu.read(y)) == (2, 2)
 
 
+@quietly
+def test_a_key_that_a_defaultdict_added_is_put_back(gpu, standin):
+    state, x, y = SimpleNamespace(seen=collections.defaultdict(list)), gpu.new(1), gpu.new()
+
+    @relaunch.graphed
+    def step(y):
+        state.seen["step"].append(1)
+        gpu.axpy(float(len(state.seen["step"])), x, y)
+        state.seen = collections.defaultdict(list)
+
+    step(y)
+    standin.fail("cuStreamEndCapture", 1, 999)
+    step(y)
+    assert (gpu.read(y), step.stats().failures) == (2, 1)
+
+
 @pytest.mark.parametrize(("first", "replays"), [("__call__", 2), ("precapture", 4)])
 def test_lazy_set_up_replays_once_it_has_settled(machine, first, replays):
     model, y = SimpleNamespace(table=None, size=0), machine.new()

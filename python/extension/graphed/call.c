@@ -109,7 +109,24 @@ RLNI_NOINLINE static rln_status serve_eagerly(const rlnp_call *call, rlni_reques
   return status < 0 ? rlnp_fail() : rlni_core.cache_serve(&request);
 }
 
+PyObject *rlnp_call_route(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
+                          PyObject *keywords, unsigned flags) {
+  PyObject *router = PyObject_CallMethod(callee->routable, "_router", NULL);
+  if (router && flags) Py_SETREF(router, rlnp_optional_attribute(router, "precapture"));
+  PyObject *result = router ? PyObject_Vectorcall(router, args, (size_t)count, keywords) : NULL;
+  Py_XDECREF(router);
+  return result;
+}
+
+RLNI_NOINLINE static bool is_for_router(const rlnp_call *call) {
+  return call->callee->routable && !rlni_thread.capture &&
+         PyLong_AsLong(PyTuple_GET_ITEM(call->arguments.refusal, 0)) == RLN_REASON_NEEDS_AUTOGRAD;
+}
+
 RLNI_INLINE PyObject *serve(rlnp_call *call, unsigned flags) {
+  if (RLNI_UNLIKELY(call->arguments.refusal) && is_for_router(call)) {
+    return rlnp_call_route(call->callee, call->args, call->count, call->keywords, flags);
+  }
   const rln_call key =
       rlni_call_key(&call->arguments.call, call->device, call->guards ? call->lookup.id : CALL_ID,
                     call->guards ? RLNI_CALL_GUARDED : 0);
@@ -147,6 +164,7 @@ PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssi
   call.capture = NULL;
   call.framework = call.observer = call.value = call.copier = call.delivered = NULL;
   rlnp_arguments_open(&call.arguments);
+  call.arguments.refusal = Py_XNewRef(callee->refusal);
 
   const int status = add_arguments(&call, flags);
   rlnp_current_call = &call;

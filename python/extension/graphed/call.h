@@ -16,6 +16,10 @@ typedef struct {
   PyObject *module; /* the PyTorch module that the function is or belongs to, or NULL */
   rlnp_guards *guards; /* NULL if it has none */
   rlnp_cache *cache;
+  /* Borrowed: the function whose router takes the calls that need autograd. It is NULL in a call
+   * that the router has made, and if there can be no router. */
+  PyObject *routable;
+  PyObject *refusal;  /* borrowed: why the router wants this call to run eagerly, or NULL */
   rln_device device;  /* type 0 if none was given */
   bool has_tvms_form; /* the first argument is not in the key, and the first call captures */
 } rlnp_callee;
@@ -62,6 +66,10 @@ rlnp_call *rlnp_observed_call(void);
 /* `flags` are those of an rlni_request. */
 PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
                         PyObject *keywords, unsigned flags);
+
+/* Hands the call to the router of `callee->routable`. */
+PyObject *rlnp_call_route(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
+                          PyObject *keywords, unsigned flags);
 
 RLNI_INLINE Py_ssize_t rlnp_keyword_count(const rlnp_call *call) {
   return call->keywords ? PyTuple_GET_SIZE(call->keywords) : 0;

@@ -10,9 +10,8 @@ typedef struct {
   rlnp_callee callee;
 } dispatcher;
 
-static PyObject *run_with(PyObject *self, PyObject *const *args, Py_ssize_t count,
+static PyObject *run_with(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
                           PyObject *keywords, unsigned flags) {
-  const rlnp_callee *callee = &((dispatcher *)self)->callee;
   if (RLNI_UNLIKELY(!callee->function)) {
     return PyErr_Format(PyExc_RuntimeError, "the graphed function is not initialized");
   }
@@ -27,13 +26,43 @@ static PyObject *run_with(PyObject *self, PyObject *const *args, Py_ssize_t coun
 }
 
 static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
-  const unsigned flags = ((dispatcher *)self)->callee.has_tvms_form ? RLNI_PRECAPTURE_IF_NEW : 0;
-  return run_with(self, args, PyVectorcall_NARGS(count), keywords, flags);
+  const rlnp_callee *callee = &((dispatcher *)self)->callee;
+  const unsigned flags = callee->has_tvms_form ? RLNI_PRECAPTURE_IF_NEW : 0;
+  return run_with(callee, args, PyVectorcall_NARGS(count), keywords, flags);
+}
+
+/* This takes the place of `call`, so that other functions pay nothing for routers. In a capture the
+ * function simply runs. */
+static PyObject *call_routed(PyObject *self, PyObject *const *args, size_t count,
+                             PyObject *keywords) {
+  if (rlni_thread.capture) return call(self, args, count, keywords);
+  const rlnp_callee *callee = &((dispatcher *)self)->callee;
+  return rlnp_call_route(callee, args, PyVectorcall_NARGS(count), keywords, 0);
 }
 
 static PyObject *precapture(PyObject *self, PyObject *const *args, Py_ssize_t count,
                             PyObject *keywords) {
-  return run_with(self, args, count, keywords, RLNI_PRECAPTURE);
+  const rlnp_callee *callee = &((dispatcher *)self)->callee;
+  const bool is_routed = ((dispatcher *)self)->vectorcall == call_routed && !rlni_thread.capture;
+  return (is_routed ? rlnp_call_route : run_with)(callee, args, count, keywords, RLNI_PRECAPTURE);
+}
+
+static PyObject *route_calls(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+  if (((dispatcher *)self)->callee.routable) ((dispatcher *)self)->vectorcall = call_routed;
+  Py_RETURN_NONE;
+}
+
+/* How a router makes a call. The function's arguments come after the three of this method. */
+static PyObject *call_as(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+  enum { MODE, REFUSAL, PRECAPTURES, GIVEN };
+  if (count < GIVEN) return PyErr_Format(PyExc_TypeError, "give a mode, a refusal and a flag");
+  rlnp_callee callee = ((dispatcher *)self)->callee;
+  callee.routable = NULL;
+  if (args[MODE] != Py_None) callee.module = args[MODE];
+  if (args[REFUSAL] != Py_None) callee.refusal = args[REFUSAL];
+  const unsigned flags = args[PRECAPTURES] == Py_True ? RLNI_PRECAPTURE : 0;
+  return run_with(&callee, args + GIVEN, count - GIVEN, keywords, flags);
 }
 
 /* Before 3.12 a class written in Python inherits neither way of being called quickly. */
@@ -71,6 +100,7 @@ static int dispatcher_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED
                                .module = module == Py_None ? NULL : Py_NewRef(module),
                                .guards = (rlnp_guards *)Py_XNewRef(guards),
                                .cache = (rlnp_cache *)Py_NewRef(cache),
+                               .routable = has_tvms_form ? NULL : object,
                                .device = device,
                                .has_tvms_form = has_tvms_form};
   return 0;
@@ -105,7 +135,10 @@ static void dispatcher_dealloc(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"_precapture", RLNP_METHOD(precapture), METH_FASTCALL | METH_KEYWORDS, NULL}, {0}};
+    {"_precapture", RLNP_METHOD(precapture), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_call_as", RLNP_METHOD(call_as), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_route_calls", route_calls, METH_NOARGS, NULL},
+    {0}};
 
 PyTypeObject rlnp_dispatcher_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "relaunch._core.Dispatcher",

@@ -5,6 +5,7 @@
 #include "graphed/call.h"
 #include "graphed/copies.h"
 #include "graphed/dispatcher.h"
+#include "graphed/leaves.h"
 #include "graphed/numpy_allocator.h"
 #include "graphed/stack.h"
 #include "graphed/torch_mode.h"
@@ -19,6 +20,10 @@ static PyObject *observer(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothi
 
 static PyObject *current_leaves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   return rlnp_current_call ? rlnp_call_leaves(rlnp_current_call) : PyList_New(0);
+}
+
+static PyObject *given_leaves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  return rlnp_current_call ? rlnp_given_leaves(&rlnp_current_call->arguments) : PyList_New(0);
 }
 
 static PyObject *call_noting_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -95,6 +100,7 @@ static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *object) {
 static PyMethodDef functions[] = {
     {"_observer", observer, METH_NOARGS, "The observer of this thread's watched run, or None."},
     {"_current_leaves", current_leaves, METH_NOARGS, "The leaves of the innermost call's key."},
+    {"_given_leaves", given_leaves, METH_NOARGS, "Those leaves as they were before any copy."},
     {"_call_noting_arrays", call_noting_arrays, METH_VARARGS,
      "Shows the run what NumPy allocates."},
     {"_guard_lookup", guard_lookup, METH_NOARGS,

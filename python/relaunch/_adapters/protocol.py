@@ -189,6 +189,12 @@ class Run:
     notes: Notes  # These live as long as the graph.
     values: Sequence[Any]  # The arguments that belong to the adapter that entered the call.
     changes_state: bool = False  # Whether the last run stored something that it also read.
+    # Whether the tensors that it made carry autograd's history, so that it must not store any.
+    has_history: bool = False
+    # Sends later calls of the function through its router. There is none if it cannot have one.
+    route_calls: Callable[[], object] | None = None
+    # Finds the tensors that the function's code mentions, before it has run.
+    mentioned: Callable[[], Sequence[Any]] = tuple
     # An adapter may set this. Each replay then calls it with the leaves of the call's key.
     after_replay: Callable[[Sequence[Any]], None] | None = None
 
@@ -269,6 +275,14 @@ class Adapter(Protocol):
     def attributes_that_matter(self) -> tuple[str, ...]:
         """The properties of each guarded tensor that this run's launches may depend on."""
         return ()
+
+    def identity_matters(self, tensor: Any) -> bool:
+        """Whether another object over the same memory would not do for this guarded tensor."""
+        return False
+
+    def takes_over(self, tensor: Any, name: str, assigns: bool) -> bool:
+        """Comes before a run uses a changing attribute. If it gives True, that is not guarded."""
+        return False
 
     def owner(self, tensor: Any) -> object:
         """The object whose death shows that the program has dropped a tensor's memory."""

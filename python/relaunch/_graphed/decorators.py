@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
 
@@ -104,6 +105,7 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         guards = [self._wrapped.guard_sets.table] if self._wrapped.guard_sets else []
         module = _module_of(function)
         super().__init__(cache, function, self._wrapped, key, device, False, module, *guards)
+        self._wrapped.route_calls = weakref.WeakMethod(self._router)
 
     if TYPE_CHECKING:
 
@@ -114,6 +116,15 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
         """Makes one real call, and leaves a graph for these arguments."""
         result: R = self._precapture(*args, **kwargs)
         return result
+
+    def _router(self) -> Callable[..., Any]:
+        """What makes all calls, from the first that needs autograd."""
+        if self._wrapped.router is None:
+            from .._adapters.torch.training.router import Router
+
+            self._wrapped.router = Router(self, _module_of(self.__wrapped__), self._given)
+            self._route_calls()
+        return self._wrapped.router
 
     def bucket_for(self, /, **sizes: int) -> Any:
         """The padded size that a call of these sizes would get."""

@@ -20,6 +20,7 @@ from .._reasons import Reason
 from . import host_code
 from .breaks import Break, Call, check_shared_results, has_shared_results, refuse_if_handled
 from .greenlets import SideStream
+from .guards.mentions import Mentions
 from .guards.sets import GuardSets
 from .identities import Identities, Pin
 from .results import Arguments, RefusedError, plan_result
@@ -59,6 +60,9 @@ class WrappedFunction:
         self._source = source  # It is the function, or the `forward` that a module would call.
         self.trim = trim
         self.shared = Notes()
+        # The owner's method that sends its later calls through a router, if it can have one.
+        self.route_calls: Callable[[], Callable[[], object] | None] = lambda: None
+        self.router: Callable[..., Any] | None = None
         self.identities = Identities(cache)
         self.guard_sets = (
             None
@@ -132,6 +136,9 @@ class Observer:
         self._run = Run(
             capture, wrapped.options, wrapped.shared, Notes(last_notes), Notes(notes), values or ()
         )
+        self._run.route_calls = wrapped.route_calls()
+        objects = [leaf for leaf, _, by_identity in leaves if by_identity]
+        self._run.mentioned = lambda: Mentions(wrapped.function, objects).tensors
         self._arguments = Arguments([leaf for leaf, _, _ in leaves])
         count, keywords = len(given[0]), list(given[1])
         names = {

@@ -187,7 +187,7 @@ class State:
             repeats = not objection.is_new and (change.is_count or change.read.in_key)
             if self._sets and self._lookup:
                 repeats = repeats or self._sets.has_changed_at_first(self._lookup, change.path)
-            elif objection.is_new:
+            elif objection.is_new and not (self._run.has_history and change.objects()):
                 continue
             if self._capture.recording or repeats:
                 found.append(objection)
@@ -270,6 +270,8 @@ class State:
         if self._capture.running:
             # The work is done either way, but the end may show a more basic fault.
             return self._capture.recording and objection.is_new
+        if self._run.has_history:
+            return False
         # A tensor that the run stores must not be in scratch memory that other graphs share. A
         # graph has memory of its own if its warm-up also changed something.
         if self._run.changes_state:
@@ -282,7 +284,7 @@ class State:
         if not self._must_put_back:
             return
         writes = self._listener.writes
-        if not self._sets:
+        if not self._sets and not self._run.has_history:
             writes.put_back(lambda each: bool(each.objects()) and _is_in_given_object(each.read))
         elif self._is_interrupted:
             # The call is not run again, so only the tensors that were never computed must go.

@@ -20,7 +20,11 @@ from ..protocol import Adapter, Memory, Notes, Run
 from .pool import DevicePool, Pool
 from .recorder import SUPPORTED, Recorder
 from .streams import on_current_stream
-from .watcher import NEEDS_AUTOGRAD, Watcher, Written, is_plain, span
+from .tensors import is_plain, span
+from .training import calls, watch
+from .training.state import thread as training_thread
+from .versions import Writes
+from .watcher import Watcher, Written
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
@@ -53,7 +57,8 @@ class _RunNotes:
     leaves_tensors: bool = True  # Whether tensors other than its results outlived the call.
     operations: int | None = None  # A hash of their names.
     compiled: bool = False
-    # `prepare` leaves these two for `watch`.
+    # `prepare` leaves these for `watch`.
+    expects_autograd: bool = False
     caller_stream: Any = None
     recorder: Recorder | None = None
 
@@ -90,11 +95,14 @@ def _pool(run: Run) -> DevicePool:
 
 
 @contextlib.contextmanager
-def _without_cached_casts() -> Iterator[None]:
-    """Autocast frees its copies of the weights on exit, and a graph must cast them afresh."""
+def _without_cached_casts(shares_casts: bool) -> Iterator[None]:
+    """Autocast frees its copies of the weights on exit, and a graph must cast them afresh.
+
+    Within one run the casts may be shared, which changes how their gradients are rounded.
+    """
     was_enabled = torch.is_autocast_cache_enabled()
     torch.clear_autocast_cache()
-    torch.set_autocast_cache_enabled(False)
+    torch.set_autocast_cache_enabled(was_enabled and shares_casts)
     try:
         yield
     finally:
@@ -108,6 +116,17 @@ def _hand_over(storages: list[Any], stream: Any) -> None:
         return  # It is an external stream, which may be gone by the time the memory is freed.
     for storage in storages:
         torch.empty(0, dtype=torch.uint8, device=stream.device).set_(storage).record_stream(stream)
+
+
+def _after_replay(run: Run, wanted: Sequence[Callable[[], None] | None]) -> None:
+    actions = [each for each in wanted if each]
+
+    def act(_: object) -> None:
+        for action in actions:
+            action()
+
+    if actions and run.capture.recording:
+        run.after_replay = act
 
 
 class Torch(Adapter):
@@ -141,9 +160,9 @@ class Torch(Adapter):
             )
         mode: object
         if _grad_is_enabled():
-            if _any_requires_grad(*values):
-                return NEEDS_AUTOGRAD
-            mode = 0
+            mode = calls.mode_with_gradients(values) if _any_requires_grad(*values) else 0
+            if isinstance(mode, Refusal):
+                return mode
         else:
             mode = 2 if _in_inference_mode() else 1
         if _in_any_autocast() and torch.is_autocast_enabled("cuda"):
@@ -162,7 +181,7 @@ class Torch(Adapter):
         _thread.returned = None
         try:
             with on_current_stream(device):
-                result = function(*args, **kwargs)
+                result = calls.run(function, args, kwargs)
         finally:
             _thread.returned = returned
         if returned is not None:
@@ -179,7 +198,10 @@ class Torch(Adapter):
         if not run.values and not run.last_notes.of(_RunNotes).uses_torch:
             return
         # PyTorch lends each of its streams to many users, whose work a capture would swallow.
-        if run.values or not _core.get_raw_stream(device):
+        # But a backward pass, even a much later one, runs on the streams of its forward pass.
+        notes.expects_autograd = watch.expects_autograd(run)
+        stays = notes.expects_autograd and not capture.recording
+        if not stays and (run.values or not _core.get_raw_stream(device)):
             capture.use_own_stream()
             notes.caller_stream = torch.cuda.current_stream(device.index)
         if not capture.recording:
@@ -190,6 +212,8 @@ class Torch(Adapter):
                 "capturing PyTorch's operations needs PyTorch 2.9 or later",
                 permanent=True,
             )
+        if watch.may_differ_from_warm_up(run):
+            capture.follow_set_up()
         pool = _pool(run)
         if pool.order is not None:
             capture.join_order(pool.order)
@@ -201,27 +225,32 @@ class Torch(Adapter):
         capture, notes, last = run.capture, run.notes.of(_RunNotes), run.last_notes.of(_RunNotes)
         written = run.shared.of(_FunctionNotes).written
         recorder, notes.recorder = notes.recorder, None
-        watcher = Watcher(capture, recorder is not None, written)
+        writes = Writes()
+        autograd = watch.AutogradWatch(run, writes, notes.expects_autograd)
+        watcher = Watcher(capture, recorder is not None, written, writes, autograd)
         returned: list[Any] = []
         with contextlib.ExitStack() as stack:
             if capture.device.type == "cuda" and _cuda_is_ready():
                 stack.enter_context(on_current_stream(capture.device))
-                stack.enter_context(_without_cached_casts())
+                stack.enter_context(_without_cached_casts(notes.expects_autograd))
             stack.callback(setattr, _thread, "returned", _thread.returned)
             _thread.returned = returned
-            with watcher.watching():
+            with autograd.watching(), watcher.watching():
                 yield
         if recorder:
             recorder.function_has_returned = True
-        if torch.is_grad_enabled() and any(tensor.grad_fn for tensor in returned):
-            capture.refuse(*NEEDS_AUTOGRAD)
+        counting = writes.counting() if capture.recording else None
+        _after_replay(
+            run, [counting, *autograd.finish(watcher.uses_device), watcher.pinned.after_replay()]
+        )
         survivors = watcher.survivors()
         if capture.running and notes.caller_stream is not None:
             _hand_over(survivors, notes.caller_stream)
-        results = {t.untyped_storage()._cdata for t in returned if is_plain(t)}
+        results = {t.untyped_storage()._cdata for t in returned if is_plain(t)} | autograd.kept
         notes.uses_torch = watcher.uses_device
         notes.generators = list(watcher.generators.values())
-        notes.leaves_tensors = any(storage._cdata not in results for storage in survivors)
+        stores = any(storage._cdata not in results for storage in survivors)
+        notes.leaves_tensors = stores or autograd.has_history
         notes.operations = watcher.digest
         notes.compiled = watcher.compiled
         may_differ = watcher.asks_if_capturing or last.compiled
@@ -247,6 +276,15 @@ class Torch(Adapter):
 
     def attributes_that_matter(self) -> tuple[str, ...]:
         return ("requires_grad",) if _grad_is_enabled() else ()
+
+    def identity_matters(self, tensor: Any) -> bool:
+        return bool(tensor.requires_grad and _grad_is_enabled())  # It is what gets the gradient.
+
+    def takes_over(self, tensor: Any, name: str, assigns: bool) -> bool:
+        autograd = training_thread.watch
+        return bool(
+            autograd and name in ("grad", "_grad") and autograd.on_gradient(tensor, assigns)
+        )
 
     def owner(self, tensor: Any) -> object:
         return tensor.untyped_storage() if is_plain(tensor) else tensor

@@ -11,10 +11,15 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..._reasons import Reason, Refusal, users_line
+from ..._reasons import Reason, users_line
 from ..protocol import OUTSIDE, Capture
 from . import built_in
+from .pinned import PinnedCopies
 from .profile_hook import called_from, reporting_calls
+from .tensors import is_plain, is_wrapper, span
+from .training.advice import about_optimizer
+from .training.watch import AutogradWatch
+from .versions import Writes
 
 
 def _names(text: str) -> frozenset[str]:
@@ -42,8 +47,6 @@ _COMPILERS = _names(
     "torch._dynamo.convert_frame torch._inductor.runtime.benchmarking triton.testing"
 )
 
-NEEDS_AUTOGRAD = Refusal(Reason.NEEDS_AUTOGRAD, "the call needs autograd, which is not replayed")
-
 
 # For each storage that a function writes, though it is no argument: the first and last addresses.
 Written = MutableMapping[Any, tuple[int, int]]
@@ -51,14 +54,6 @@ Written = MutableMapping[Any, tuple[int, int]]
 
 class NotCapturableError(RuntimeError):
     """Stops a recording before the step that would break it, or that would then happen twice."""
-
-
-def span(tensor: Any) -> tuple[int, int]:
-    begin = tensor.data_ptr()
-    if tensor.is_contiguous():
-        return begin, begin + tensor.nbytes
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return begin, begin + (last + 1) * tensor.element_size()
 
 
 def _leaves(value: object) -> Iterator[Any]:
@@ -75,15 +70,6 @@ def _tensors(value: object) -> list[Any]:
     return [leaf for leaf in _leaves(value) if isinstance(leaf, torch.Tensor) and not leaf.is_meta]
 
 
-def _is_wrapper(tensor: Any) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether it is one strided block of memory."""
-    return tensor.layout == torch.strided and not tensor.is_nested and not _is_wrapper(tensor)
-
-
 def _selects_by_mask(name: str, args: Sequence[Any]) -> bool:
     return name == "index" and any(t.dtype in (torch.bool, torch.uint8) for t in _tensors(args[1]))
 
@@ -91,9 +77,17 @@ def _selects_by_mask(name: str, args: Sequence[Any]) -> bool:
 class Watcher:
     """Puts each operation in the capture's trace, keeps what it uses alive, or refuses the run."""
 
-    def __init__(self, capture: Capture, has_recorder: bool, written: Written) -> None:
+    def __init__(
+        self,
+        capture: Capture,
+        has_recorder: bool,
+        written: Written,
+        writes: Writes,
+        autograd: AutogradWatch,
+    ) -> None:
         self._capture, self._has_recorder = capture, has_recorder
-        self._written = written
+        self._written, self._writes, self._autograd = written, writes, autograd
+        self.pinned = PinnedCopies(capture)
         self._device = torch.device(str(capture.device)) if capture.device.type == "cuda" else None
         self._constants: dict[int, Any] = {}  # These host storages were computed from literals.
         self._made: list[weakref.ref[Any]] = []
@@ -127,6 +121,8 @@ class Watcher:
     def _refuse(self, reason: Reason, text: str) -> None:
         if self._is_setting_up():
             return
+        if reason in (Reason.HOST_CODE, Reason.HOST_WAIT) and (advice := about_optimizer()):
+            reason, text = Reason.HOST_WAIT, advice
         self._capture.refuse(reason, text)
         if not self._capture.running:
             raise NotCapturableError(text)
@@ -136,7 +132,7 @@ class Watcher:
         if self._capture.recording:
             self._refuse(Reason.HOST_WAIT, text)
         if not self._host_read and not self._is_setting_up():
-            self._host_read, self._host_read_place = text, users_line()
+            self._host_read, self._host_read_place = about_optimizer() or text, users_line()
 
     def _is_constant(self, tensor: Any) -> bool:
         return tensor.untyped_storage().data_ptr() in self._constants or not tensor.numel()
@@ -170,10 +166,12 @@ class Watcher:
         capture = self._capture
         if capture.active:
             self._note_writes(operator, args, kwargs)
+            if objection := self._autograd.on_operation(operator, lambda: _tensors((args, kwargs))):
+                self._refuse(Reason.NEEDS_AUTOGRAD, objection)
         if not capture.active or (capture.refused and capture.running):
             return operator(*args, **kwargs)
         inputs = _tensors((args, kwargs))
-        if any(map(_is_wrapper, inputs)) and isinstance(operator, torch._ops.OpOverload):
+        if any(map(is_wrapper, inputs)) and isinstance(operator, torch._ops.OpOverload):
             return NotImplemented  # The wrapper makes plain operations, which come back here.
         name = getattr(operator, "_opname", None) or operator.__name__
         odd = next((t.layout for t in inputs if t.layout != torch.strided or t.is_nested), None)
@@ -183,8 +181,9 @@ class Watcher:
                 f"{name} uses a sparse or nested tensor, whose memory cannot be followed",
             )
             return operator(*args, **kwargs)
-        if name != "detach" and torch.is_grad_enabled() and any(t.requires_grad for t in inputs):
-            self._refuse(*NEEDS_AUTOGRAD)
+        is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
+        if is_recorded and name != "detach" and (objection := self._autograd.on_use()):
+            self._refuse(Reason.NEEDS_AUTOGRAD, objection)
         if name == "lift_fresh":
             self._on_literal(args[0])
         elif name not in _METADATA and (
@@ -206,6 +205,7 @@ class Watcher:
                 for tensor in filter(is_plain, _tensors(value)):
                     begin, end = span(tensor)
                     if self._capture.classify(begin, end) == OUTSIDE:
+                        self._writes.add_outside(tensor)
                         storage = tensor.untyped_storage()
                         low, high = self._written.get(storage, (begin, end))
                         self._written[storage] = min(low, begin), max(high, end)
@@ -232,12 +232,18 @@ class Watcher:
                 target = torch.device("cuda", torch.cuda.current_device()) if unnumbered else value
                 devices = {target} if name in _BLANK else devices | {target}
         on_device = any(device.type != "cpu" for device in devices)
+        pinned = self._pinned_in(name, operator, args, kwargs, inputs) if on_device else None
         if on_device:
-            self._check_device_work(name, args, inputs, devices)
+            others = [each for each in inputs if each is not pinned]
+            used = devices if pinned is None else devices - {pinned.device}
+            self._check_device_work(name, args, others, used)
         elif name not in _BLANK and name not in _MAYBE_VIEWS:
             self._check_host_work(name, operator, inputs)
         before = {tensor.untyped_storage().data_ptr() for tensor in inputs}
-        result = operator(*args, **kwargs)
+        if pinned is None or self._capture.refused:
+            result = operator(*args, **kwargs)
+        else:
+            result = self.pinned.run(name, operator, args, kwargs, pinned)
         outputs = [t for t in _tensors(result) if is_plain(t)]
         made = [t for t in outputs if t.untyped_storage().data_ptr() not in before]
         if name in _MAYBE_VIEWS and made and not on_device:
@@ -245,8 +251,23 @@ class Watcher:
         for tensor in made:  # This comes first, since a tensor given as `out=` may have moved.
             self._note_new(tensor, name in _BLANK)
         if on_device and not self._capture.refused:
-            self._trace(name, (*args, *kwargs.values()))
+            self._trace(name, (*args, *kwargs.values()), pinned)
         return result
+
+    def _pinned_in(
+        self,
+        name: str,
+        operator: Any,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        inputs: list[Any],
+    ) -> Any:
+        """The pinned tensor that the operation copies from or to, if a replay can do the same."""
+        on_host = [each for each in inputs if each.is_cpu] if name in _TRANSFERS else []
+        if len(on_host) != 1 or self._device is None or self._is_constant(on_host[0]):
+            return None
+        is_replayable = self.pinned.is_replayable(name, operator, args, kwargs, on_host[0])
+        return on_host[0] if is_replayable else None
 
     def _check_device_work(
         self, name: str, args: Sequence[Any], inputs: list[Any], devices: set[Any]
@@ -265,7 +286,9 @@ class Watcher:
                 f"reads a device tensor on the host ({name.replace('_local_scalar_dense', 'item')})"
             )
         elif name in _TRANSFERS and len(devices) > 1:
-            self._on_host_read(f"copies between the host and {capture.device}")
+            self._on_host_read(
+                f"copies between the host and {capture.device}, and not from dense pinned memory"
+            )
         elif any(t.is_cpu and not self._is_constant(t) for t in inputs):
             self._refuse(
                 Reason.HOST_CODE,
@@ -280,7 +303,7 @@ class Watcher:
         if (
             capture.recording
             and name not in _BLANK
-            and not torch.cuda.is_current_stream_capturing()
+            and not torch._C._cuda_isCurrentStreamCapturing()
         ):
             self._refuse(
                 Reason.OUTSIDE_CAPTURE,
@@ -298,14 +321,14 @@ class Watcher:
                 Reason.HOST_CODE, f"PyTorch runs {name} on the CPU, and host code is not replayed"
             )
 
-    def _trace(self, name: str, values: Sequence[Any]) -> None:
+    def _trace(self, name: str, values: Sequence[Any], pinned: Any) -> None:
         capture = self._capture
         self.digest = hash((self.digest, name))
         capture.launch(name)
         for position, value in enumerate(values, 1):
             for leaf in _leaves(value):
                 if isinstance(leaf, torch.Tensor):
-                    self._trace_tensor(position, leaf)
+                    self._trace_tensor(position, leaf, leaf is pinned)
                 elif isinstance(leaf, torch.Generator):
                     self.generators[leaf._cdata] = leaf
                 elif isinstance(leaf, float) or (isinstance(leaf, int) and abs(leaf) < 1 << 63):
@@ -313,9 +336,9 @@ class Watcher:
                 elif isinstance(leaf, (int, complex, str, torch.dtype, torch.memory_format)):
                     capture.scalar(position, str(leaf))
 
-    def _trace_tensor(self, position: int, tensor: Any) -> None:
+    def _trace_tensor(self, position: int, tensor: Any, is_pinned: bool) -> None:
         capture = self._capture
-        if tensor.is_cuda:
+        if tensor.is_cuda or is_pinned:
             begin, end = span(tensor)
             # The storage outlives `parameter.data = ...`; a temporary is the pool's to use again.
             outside = capture.classify(begin, end) == OUTSIDE

@@ -192,9 +192,11 @@ class Listener:
     def read_inherited(self, _frame: Frame, name: str, after: type, instance: object) -> None:
         self.tree.inherited(after, instance, name)
 
-    def read_item(self, _frame: Frame, _: None, container: object, key: object) -> None:
+    def read_item(self, frame: Frame, _: None, container: object, key: object) -> None:
         if holder := self.tree.known.get(id(container)):
-            self.tree.item(holder, key)
+            read = self.tree.item(holder, key)
+            if read and read.value is MISSING and is_a(container, collections.defaultdict):
+                self.writes.rearrange(holder, line_of(frame))  # It is about to add the key.
         self.tree.consume_key(key)
         self._host_code.indexing(container, key)
 

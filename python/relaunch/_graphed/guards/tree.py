@@ -172,6 +172,8 @@ class Tree:
         self._add_tensor(read, value)
         for name in adapter.attributes_that_matter():
             self.read(read, Kind.CALL, (getattr, name))
+        if adapter.identity_matters(value):
+            self.read(read, Kind.CALL, (id,))
         return True
 
     def _add_parts(self, read: Read, category: Category) -> None:
@@ -280,6 +282,8 @@ class Tree:
         if values.category(owner) is Category.TENSOR:
             adapter = adapter_of(owner)
             if name in adapter.changing_attributes:
+                if adapter.takes_over(owner, name, assigns):
+                    return None
                 return self.read(holder, Kind.CALL, (getattr, name))
             if assigns and holder.in_key:
                 self.read(holder, Kind.LAYOUT)  # It is unchecked, but shows if the run changes it.

@@ -1,0 +1,24 @@
+"""What memory a tensor has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def span(tensor: Any) -> tuple[int, int]:
+    begin = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return begin, begin + tensor.nbytes
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return begin, begin + (last + 1) * tensor.element_size()
+
+
+def is_wrapper(tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is one strided block of memory."""
+    return tensor.layout == torch.strided and not tensor.is_nested and not is_wrapper(tensor)

@@ -1,0 +1,1 @@
+"""Replays calls that use autograd. docs/internals/training.md describes how."""

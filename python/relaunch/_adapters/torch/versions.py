@@ -1,0 +1,71 @@
+"""Counts a replay's writes as PyTorch would, so that autograd notices an overwritten tensor."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ... import _core
+
+_increment = torch._C._increment_version
+
+
+def _counts_writes(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not torch.Tensor.is_inference(value)
+
+
+def _counter_of(tensor: Any) -> Any:
+    """A tensor that has the same count of writes, and keeps no memory alive."""
+    with torch.inference_mode(False), torch._C.DisableTorchFunction():
+        counter = tensor.detach()
+        counter.data = counter.new_empty(0)
+    return counter
+
+
+class Writes:
+    """The arguments and the outside tensors that one watched run writes to."""
+
+    def __init__(self) -> None:
+        self._leaves = _core._current_leaves()
+        self._before = {at: t._version for at, t in enumerate(self._leaves) if _counts_writes(t)}
+        self.outside: dict[int, Any] = {}
+
+    def add_outside(self, tensor: Any) -> None:
+        base = tensor if tensor._base is None else tensor._base
+        self.outside[id(base)] = base
+
+    def places(self) -> list[int]:
+        """Those of the written arguments, among the call's leaves."""
+        return [at for at, version in self._before.items() if self._leaves[at]._version != version]
+
+    def counting(self) -> Callable[[], None] | None:
+        """What each replay has to call, if the run wrote to anything."""
+        places = self.places()
+        counters = [_counter_of(each) for each in self.outside.values() if _counts_writes(each)]
+
+        def count() -> None:
+            given: Sequence[Any] = _core._given_leaves() if places else ()
+            _increment([given[at] for at in places] + counters)
+
+        return count if places or counters else None
+
+
+def copies_in_call() -> list[tuple[Any, Any]]:
+    """Each buffer that the function gets in place of a tensor, with that tensor."""
+    pairs = zip(_core._current_leaves(), _core._given_leaves(), strict=True)
+    return [pair for pair in pairs if pair[0] is not pair[1] and isinstance(pair[0], torch.Tensor)]
+
+
+@contextlib.contextmanager
+def counting_for_given(copies: Sequence[tuple[Any, Any]]) -> Iterator[None]:
+    """Counts a write to a buffer against the caller's tensor, which the copy back does not."""
+    before = [
+        (buffer, given, buffer._version) for buffer, given in copies if _counts_writes(buffer)
+    ]
+    try:
+        yield
+    finally:
+        _increment([given for buffer, given, version in before if buffer._version != version])
