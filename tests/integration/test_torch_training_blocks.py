@@ -210,8 +210,10 @@ def test_a_weight_that_is_updated_before_the_backward_pass_is_noticed():
     def use(block, hidden, target):
         loss = block(hidden).sum()
         block[2].weight.detach().mul_(0.5)
-        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-            torch.autograd.grad(loss, hidden)
+        # After an error, a worker thread could keep the graph until the next call has begun.
+        with torch.autograd.set_multithreading_enabled(False):
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                torch.autograd.grad(loss, hidden)
 
     assert train(use).replays == REPLAYS
 

@@ -82,6 +82,9 @@ class Router:
         outer, thread.routed = thread.routed, call
         try:
             result = function._call_as(mode, refusal, precaptures, *args, **kwargs)
+        except BaseException:
+            del lease  # The traceback would keep it.
+            raise
         finally:
             thread.routed = outer
             if call.finish:
