@@ -158,9 +158,7 @@ TEST(cxx_a_size_above_the_buckets_runs_eagerly_with_its_reason) {
 }
 
 TEST(cxx_a_strict_caches_error_has_the_reason) {
-  rln_cache_options options{};
-  options.flags = RLN_CACHE_STRICT;
-  Cache cache(padded_with(0), options);
+  Cache cache(padded_with(0), Cache::Options().strict());
   Vector x{Floats(9, 1)};
   const auto above =
       thrown_by<relaunch::Error>([&] { cache.call(kCpu, {Argument::tensor(x.tensor)}, in_place); });

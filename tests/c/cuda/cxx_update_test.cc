@@ -15,9 +15,7 @@ TEST(a_lambda_is_recorded_on_each_call_and_its_exception_has_no_effect) {
   rln_object *owner;
   check(rln_alloc(cuda, sizeof numbers, &data, &owner));
   check(rln_upload(cuda, nullptr, data, numbers.data(), sizeof numbers));
-  rln_cache_options options{};
-  options.flags = RLN_CACHE_UPDATE;
-  Cache cache(Cache::Parameters().named("index"), options);
+  Cache cache(Cache::Parameters().named("index"), Cache::Options().update());
 
   const auto store = [&](rln_stream stream, const rln_argument *arguments) {
     const auto index = static_cast<int32_t>(arguments[0].as.integer);
