@@ -9,7 +9,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
 from .. import _core
 from .._adapters.protocol import Options
@@ -24,7 +24,7 @@ from .trims import Trim
 if TYPE_CHECKING:
     from typing import TypedDict
 
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
     from .._adapters.torch.pool import Pool
 
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
@@ -110,6 +111,15 @@ class Graphed(_core.Dispatcher, Controls, Generic[P, R]):
     if TYPE_CHECKING:
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: Graphed[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+        ) -> GraphedMethod[Q, R]: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def precapture(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

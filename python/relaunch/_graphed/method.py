@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class GraphedMethod:
+class GraphedMethod(Generic[P, R]):
     """Unlike a plain method, it binds `precapture` too. All objects of a class share the cache."""
 
     __slots__ = ("__func__", "__self__")
@@ -14,14 +18,16 @@ class GraphedMethod:
     def __init__(self, function: Any, instance: object) -> None:
         self.__func__, self.__self__ = function, instance
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.__func__(self.__self__, *args, **kwargs)
+        return result
 
-    def precapture(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__.precapture(self.__self__, *args, **kwargs)
+    def precapture(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.__func__.precapture(self.__self__, *args, **kwargs)
+        return result
 
     @property
-    def __wrapped__(self) -> Any:
+    def __wrapped__(self) -> Callable[P, R]:
         return functools.partial(self.__func__.__wrapped__, self.__self__)
 
     def __getattr__(self, name: str) -> Any:
