@@ -168,11 +168,14 @@ def test_swapping_the_buffers_of_two_arguments_is_host_code():
     assert holds(y, 89) and step.stats().replays == 0
 
 
-def test_a_returned_event_is_never_an_old_one():
+def test_an_event_with_profiling_times_is_not_replaced():
+    timed = cl.CommandQueue(context(), properties=cl.command_queue_properties.PROFILING_ENABLE)
     step = relaunch.graphed(lambda x: add(x.queue, x.data))
-    x = full(0)
-    events = expect_eager(step, lambda: step(x), "host code made a new Event")
-    assert len(set(events)) == CALLS and holds(x, CALLS)
+    x = full(0).with_queue(timed)
+    events = expect_eager(step, lambda: step(x), "an event of a queue with profiling")
+    assert holds(x, CALLS) and {each.command_type for each in events} == {
+        cl.command_type.NDRANGE_KERNEL
+    }
 
 
 def test_arrays_that_no_argument_shows_are_not_lost_from_a_graph_on_the_cpu():

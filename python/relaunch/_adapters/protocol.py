@@ -268,6 +268,14 @@ class Adapter(Protocol):
     def memory(self, value: Any) -> Memory | None:
         """Where a tensor is. It gives None for an object of the library that is no tensor."""
 
+    def enclosing_memory(self, tensor: Any) -> Memory | None:
+        """Where a tensor is, if `memory` gives a handle that stands for a part of another."""
+        return None
+
+    def remaker(self, run: Run, value: object) -> Callable[[object], Any] | None:
+        """For a new object in a result, of any type: a function that gives each replay its own."""
+        return None
+
     def fingerprint(self, tensor: Any) -> tuple[object, ...]:
         """Numbers and strings that change with the address or layout, if DLPack cannot tell."""
         return (repr(self.memory(tensor)),)

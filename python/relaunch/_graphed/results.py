@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._adapters.lookup import adapter_of, can_clone, memory_of
+from .._adapters.lookup import adapter_of, can_clone, loaded, memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
 from .._reasons import Reason
 from .trees import TooLargeError, flatten, split, split_new
@@ -84,6 +84,8 @@ class _Part(NamedTuple):
 
 def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory) -> _Part:
     kind = run.capture.classify(memory.begin, memory.end)
+    if kind != ARGUMENT and (enclosing := adapter_of(tensor).enclosing_memory(tensor)):
+        memory, kind = enclosing, run.capture.classify(enclosing.begin, enclosing.end)
     if kind == ARGUMENT:
         if source := arguments.viewer(tensor, memory):
             return _Part(None, (memory,), source)
@@ -132,7 +134,7 @@ def _subclass_part(run: Run, arguments: Arguments, array: Any, memory: Memory) -
     return part._replace(value=array if part.cloned else None, marks=marks, source=make)
 
 
-def _part(run: Run, arguments: Arguments, value: object) -> _Part:
+def _part(run: Run, arguments: Arguments, value: object, found: Callable[[object], bool]) -> _Part:
     if value in arguments:
         place = arguments.places[id(value)]
         return _Part(None, (place,), operator.itemgetter(place))
@@ -151,6 +153,9 @@ def _part(run: Run, arguments: Arguments, value: object) -> _Part:
         )
     if _is_value(value):
         return _Part(value, ((type(value), value),))
+    for adapter in () if found(value) else loaded():
+        if source := adapter.remaker(run, value):
+            return _Part(None, (("new", type(value)),), source)
     return _Part(value, (("object", id(value)),))
 
 
@@ -248,7 +253,7 @@ def plan_result(
     distinct = {id(leaf): leaf for leaf in leaves}
     slots = {identity: slot for slot, identity in enumerate(distinct)}
     order = [slots[id(leaf)] for leaf in leaves]
-    parts = [_part(run, arguments, leaf) for leaf in distinct.values()]
+    parts = [_part(run, arguments, leaf, found) for leaf in distinct.values()]
     if is_typical:
         _compare(run, [*form, order], parts)
     make = _maker(parts, order, build)

@@ -7,10 +7,11 @@
 #include <stdbool.h>
 
 #include "backends/opencl/api.h"
+#include "relaunch/reason.h"
 
 #define RLNI_CL_LAYER_FILE "librelaunch_opencl_layer.so"
 #define RLNI_CL_LAYER_SYMBOL "rlni_opencl_layer"
-enum { RLNI_CL_LAYER_VERSION = 1 }; /* goes up with any change to this file */
+enum { RLNI_CL_LAYER_VERSION = 2 }; /* goes up with any change to this file */
 
 typedef enum { RLNI_CL_NO_HANDLE, RLNI_CL_MEMORY, RLNI_CL_SAMPLER, RLNI_CL_KERNEL } rlni_cl_handle;
 
@@ -66,6 +67,12 @@ typedef struct {
   };
 } rlni_cl_command;
 
+/* What a call does that no graph can hold. The text follows "the function". */
+typedef struct {
+  rln_reason reason;
+  const char *text;
+} rlni_cl_effect;
+
 /* These are called on the thread that made the OpenCL call. The others are called only if `watches`
  * returned true. */
 typedef struct {
@@ -79,7 +86,7 @@ typedef struct {
 
   /* Comes before a call that no graph can hold, and returns false if that call must fail. `queue`
    * may be NULL. */
-  bool (*unrecordable)(cl_command_queue queue, const char *call, const char *effect);
+  bool (*unrecordable)(cl_command_queue queue, const char *call, rlni_cl_effect effect);
 } rlni_cl_observer;
 
 typedef struct {

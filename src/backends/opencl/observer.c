@@ -132,9 +132,8 @@ static void enqueued(cl_command_queue queue, const rlni_cl_command *command) {
   }
 }
 
-/* A replay comes after all earlier work on its queue, so waiting for an event of that queue changes
- * nothing. The host may wait for one too, as PyOpenCL sometimes does, since it reads no data that
- * way. */
+/* A replay comes after all earlier work on its queue, so when that queue waits for one of its own
+ * events, nothing changes. When the host waits for one, the caller may count on the work's end. */
 static void waited(cl_command_queue queue, cl_uint count, const cl_event *events) {
   rlni_capture *capture = rlni_recording();
   if (!rlni_cl_is_captured(capture)) return;
@@ -148,6 +147,7 @@ static void waited(cl_command_queue queue, cl_uint count, const cl_event *events
                   source ? "an event of another queue" : "a user event");
     }
   }
+  if (!queue) rlni_cl_record_host_wait(capture);
 }
 
 static void created(cl_mem memory, const char *call, bool from_host) {
@@ -162,25 +162,16 @@ static void created(cl_mem memory, const char *call, bool from_host) {
   rlni_watch_new(&capture->watch, span_of(memory), RLNI_NEW_COUNTED);
 }
 
-/* Whether this OpenCL function has the host wait for the device, or exchange data with it. */
-static bool involves_host(const char *call) {
-  static const char *const verbs[] = {"Finish", "Wait", "Read", "Write", "Map", "Unmap"};
-  for (size_t i = 0; i < RLNI_COUNT(verbs); i++) {
-    if (strstr(call, verbs[i])) return true;
-  }
-  return false;
-}
-
-static bool unrecordable(cl_command_queue queue, const char *call, const char *effect) {
+static bool unrecordable(cl_command_queue queue, const char *call, rlni_cl_effect effect) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) {
     if (queue) rlni_cl_intrude(queue);
     return true;
   }
-  rlni_refuse(capture, involves_host(call) ? RLN_REASON_HOST_WAIT : RLN_REASON_UNSUPPORTED,
+  rlni_refuse(capture, effect.reason,
               "the function %s (%s), which cannot be replayed: move that out of it, or into a "
               "graph break",
-              effect, call);
+              effect.text, call);
   if (!runs()) capture->verdict.state = RLNI_FAILED;
   return runs();
 }

@@ -17,6 +17,7 @@ typedef struct recording {
   rlni_cl_place place;
   cl_ulong byte_limit;
   size_t loaders;
+  bool host_waits;
   bool intruded; /* under the lock */
   struct recording *next;
 } recording;
@@ -85,7 +86,7 @@ rln_status rlni_cl_capture_end(rln_stream stream, void *pointer, bool keep, rlni
   rlni_cl_open_recordings--;
   rlni_unlock(RLNI_LOCK_TABLES);
   const char *gap = keep ? gap_in(self) : NULL;
-  if (keep && !gap && self->commands.steps.count) {
+  if (keep && !gap && (self->commands.steps.count || self->host_waits)) {
     rlni_ranges_clear(&self->commands.held);
     *out = (rlni_recorded){.exec = self,
                            .launches = self->commands.steps.count,
@@ -150,12 +151,17 @@ void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_comm
   if (rlni_is_refused(capture)) rlni_cl_commands_clear(&self->commands);
 }
 
+void rlni_cl_record_host_wait(rlni_capture *capture) {
+  if (capture->segment_open) ((recording *)capture->recording)->host_waits = true;
+}
+
 rln_status rlni_cl_launch(void *exec, rln_stream stream) {
   const recording *self = exec;
   cl_command_queue queue;
   RLNI_TRY(rlni_cl_queue(stream, &queue));
-  void *token = rlni_blocking_begin(false);
-  const rln_status status = rlni_cl_commands_run(&self->commands, queue);
+  void *token = rlni_blocking_begin(self->host_waits);
+  rln_status status = rlni_cl_commands_run(&self->commands, queue);
+  if (status == RLN_OK && self->host_waits) status = CL_CHECK(clFinish, queue);
   rlni_blocking_end(token);
   return status;
 }

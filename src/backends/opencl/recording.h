@@ -18,6 +18,9 @@ rln_status rlni_cl_prepare_watch(void);
 void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_command *command,
                     const rlni_cl_kernel_state *state, const char *kernel_name);
 
+/* Makes the replays of the segment that `capture` is recording wait until its work has ended. */
+void rlni_cl_record_host_wait(rlni_capture *capture);
+
 /* Notes that a thread with no capture has put work on `queue`. It may be working for the body, so a
  * recording of that queue would be incomplete. */
 void rlni_cl_intrude(cl_command_queue queue);

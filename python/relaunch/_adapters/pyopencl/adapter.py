@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 from pyopencl.array import Array
@@ -21,6 +21,11 @@ from .watcher import Watcher
 _devices: dict[int, _core.Device] = {}
 # A buffer belongs to a context, and not to one device, so any will do in its layout.
 _ANY_DEVICE = _core.device("opencl", 0)
+
+# A sub-buffer has these from its parent, and may not be given them.
+_INHERITED_FLAGS = (
+    cl.mem_flags.USE_HOST_PTR | cl.mem_flags.ALLOC_HOST_PTR | cl.mem_flags.COPY_HOST_PTR
+)
 
 # Dropping a transfer's event waits for the transfer, so such events are kept here until it ends.
 _transfers: list[Any] = []
@@ -73,6 +78,24 @@ def _mark_replay(device: _core.Device, others: list[list[Any]], leaves: Sequence
 
 def _buffer_of(value: Any) -> Any:
     return value.base_data if isinstance(value, Array) else value
+
+
+def _region_of(buffer: Any) -> tuple[int, int, int] | None:
+    """For a sub-buffer: its parent's handle, and its offset and size."""
+    parent = buffer.associated_memobject if isinstance(buffer, cl.Buffer) else None
+    return None if parent is None else (parent.int_ptr, buffer.offset, buffer.size)
+
+
+def _buffer_viewer(view: Any, base: Any) -> Callable[[Any], Any]:
+    """Finds the buffer `view` from any tensor laid out as `base`: it is the same, or a part."""
+    region = None if view is None or view.int_ptr == _buffer_of(base).int_ptr else _region_of(view)
+    if region is None:
+        return _buffer_of
+    (_, offset, size), access = region, view.flags & ~_INHERITED_FLAGS
+    # A pooled buffer has no get_sub_region of its own.
+    return lambda leaf: cl.Buffer.from_int_ptr(_buffer_of(leaf).int_ptr).get_sub_region(
+        offset, size, access
+    )
 
 
 def _extent(value: Any) -> tuple[int, int]:
@@ -195,6 +218,28 @@ class OpenCL(Adapter):
         # A buffer has no address, so its handle stands for all of its bytes.
         return Memory(buffer.int_ptr, buffer.int_ptr + 1, False, layout)
 
+    def enclosing_memory(self, tensor: Any) -> Memory | None:
+        region, own = _region_of(_buffer_of(tensor)), self.memory(tensor)
+        if region is None or own is None:
+            return None
+        return Memory(region[0], region[0] + 1, False, (own.layout, *region[1:]))
+
+    def remaker(self, run: Run, value: object) -> Callable[[object], Any] | None:
+        """In place of an event, a replay gives one that follows all of its work."""
+        device, event = run.capture.device, cast(Any, value)
+        if type(value) is not cl.Event or device.type != "opencl":
+            return None
+        queue = event.command_queue
+        if queue is None or queue.int_ptr != _core.get_raw_stream(device):
+            return None
+        if queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
+            run.capture.refuse(
+                Reason.RESULT,
+                "the function returns an event of a queue with profiling, and a replay has no "
+                "times for it",
+            )
+        return lambda _: cl.enqueue_marker(_current_queue(device))
+
     def fingerprint(self, tensor: Any) -> tuple[object, ...]:
         if not isinstance(tensor, Array):
             return tensor.int_ptr, tensor.size
@@ -246,8 +291,10 @@ class OpenCL(Adapter):
         _mark_replay(device, [], values)
 
     def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
+        find_buffer = _buffer_viewer(_buffer_of(view), base)
         if not isinstance(view, Array):
-            return _buffer_of if view is _buffer_of(base) else None
+            is_part = find_buffer is not _buffer_of
+            return find_buffer if is_part or view is _buffer_of(base) else None
         if type(view) is not Array:
             return None  # What the subclass has added cannot be made again.
         # The argument's offset is in the key, so the view's holds for every call.
@@ -258,7 +305,7 @@ class OpenCL(Adapter):
             shape,
             dtype,
             allocator=getattr(leaf, "allocator", None),
-            data=_buffer_of(leaf),
+            data=find_buffer(leaf),
             offset=offset,
             strides=strides,
             events=getattr(leaf, "events", None),

@@ -188,9 +188,22 @@ def _releasing(function: Callable[..., Any]) -> Callable[..., Any]:
     return hook
 
 
+def _adding_event(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyOpenCL waits for old events only to keep their list short, which a replay need not do."""
+
+    def hook(array: Any, evt: object) -> None:
+        if _watcher():
+            array.events.append(evt)
+        else:
+            function(array, evt)
+
+    return hook
+
+
 _HOOKS: list[tuple[object, str, Callable[[Any], object]]] = [
     (Array, "base_data", _base_data),
     (Array, "__init__", _constructing),
+    (Array, "add_event", _adding_event),
     (PooledBuffer, "int_ptr", _int_ptr),
     (PooledBuffer, "release", _releasing),
     (MemoryPool, "__call__", _allocating),

@@ -35,7 +35,8 @@ RLNI_NOINLINE static cl_int launch_watched(const rlni_cl_observer *watcher, cl_c
     copy_sizes(command.launch.offset, offset, dimensions);
     copy_sizes(command.launch.global, global, dimensions);
     copy_sizes(command.launch.local, local, dimensions);
-  } else if (!watcher->unrecordable(queue, "clEnqueueNDRangeKernel", "makes an invalid launch")) {
+  } else if (!watcher->unrecordable(queue, "clEnqueueNDRangeKernel",
+                                    UNSUPPORTED("makes an invalid launch"))) {
     return RLNI_CL_INVALID_OPERATION;
   }
   const cl_int status = RUN_OR_MARK(
@@ -137,24 +138,27 @@ static cl_int hook_clWaitForEvents(cl_uint count, const cl_event *events) {
 /* The next three calls are made whatever the observer says. They cause no work to be done twice,
  * and without them a caller could wait for ever for its callback or event. */
 static cl_int hook_clFinish(cl_command_queue queue) {
-  layer_allows(NULL, "clFinish", "waits for a queue");
+  layer_allows(NULL, "clFinish", ON_HOST("waits for a queue"));
   return BELOW(clFinish)(queue);
 }
 
 static cl_int hook_clSetEventCallback(cl_event event, cl_int state,
                                       void (*callback)(cl_event, cl_int, void *), void *context) {
-  layer_allows(NULL, "clSetEventCallback", "asks for a host callback");
+  layer_allows(NULL, "clSetEventCallback", UNSUPPORTED("asks for a host callback"));
   return BELOW(clSetEventCallback)(event, state, callback, context);
 }
 
 static cl_int hook_clSetUserEventStatus(cl_event event, cl_int state) {
-  layer_allows(NULL, "clSetUserEventStatus", "signals from the host");
+  layer_allows(NULL, "clSetUserEventStatus", UNSUPPORTED("signals from the host"));
   return BELOW(clSetUserEventStatus)(event, state);
 }
 
-static const char READS[] = "reads device memory", WRITES[] = "writes host data to the device",
-                  MAPS[] = "maps device memory", IMAGES[] = "copies or fills an image",
-                  SHARES[] = "shares memory with another API", SVM[] = "uses shared virtual memory";
+#define READS ON_HOST("reads device memory")
+#define WRITES ON_HOST("writes host data to the device")
+#define MAPS ON_HOST("maps device memory")
+#define IMAGES UNSUPPORTED("copies or fills an image")
+#define SHARES UNSUPPORTED("shares memory with another API")
+#define SVM UNSUPPORTED("uses shared virtual memory")
 
 static bool may_map(cl_command_queue queue, const char *call, cl_int *out_error) {
   const bool allowed = layer_allows(queue, call, MAPS);
@@ -178,7 +182,7 @@ static void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_uin
                                   ITS_EVENTS, out_error);
 }
 
-/* Each row has a call, a description of its effect, and its parameters between the queue and the
+/* Each row has a call, its effect, and its parameters between the queue and the
  * events. */
 /* clang-format off */
 #define LINE(pointer) (cl_mem buffer, cl_uint blocks, size_t offset, size_t size, pointer host)
@@ -215,7 +219,7 @@ static void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_uin
   X(clEnqueueFillImage, IMAGES,                                                                  \
     (cl_mem image, const void *color, const size_t *origin, const size_t *region),               \
     (image, color, origin, region))                                                              \
-  X(clEnqueueNativeKernel, "enqueues a host function",                                           \
+  X(clEnqueueNativeKernel, UNSUPPORTED("enqueues a host function"),                              \
     (void (*function)(void *), void *args, size_t size, cl_uint count, const cl_mem *objects,    \
      const void **places),                                                                       \
     (function, args, size, count, objects, places))                                              \
@@ -231,9 +235,9 @@ static void *hook_clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_uin
     (blocks, to, from, size))                                                                    \
   X(clEnqueueSVMMemFill, SVM, (void *to, const void *pattern, size_t pattern_size, size_t size), \
     (to, pattern, pattern_size, size))                                                           \
-  X(clEnqueueSVMMap, SVM, (cl_uint blocks, cl_ulong flags, void *pointer, size_t size),          \
+  X(clEnqueueSVMMap, MAPS, (cl_uint blocks, cl_ulong flags, void *pointer, size_t size),         \
     (blocks, flags, pointer, size))                                                              \
-  X(clEnqueueSVMUnmap, SVM, (void *pointer), (pointer))                                          \
+  X(clEnqueueSVMUnmap, MAPS, (void *pointer), (pointer))                                         \
   X(clEnqueueSVMMigrateMem, SVM,                                                                 \
     (cl_uint count, const void **pointers, const size_t *sizes, cl_ulong flags),                 \
     (count, pointers, sizes, flags))

@@ -25,7 +25,9 @@ static const extension *_Atomic wrapped[WRAPPER_COUNT];
 
 /* In nearly every extension, `first` is the queue or the kernel. It is only compared. */
 RLNI_NOINLINE static bool announce(const extension *call, void *first) {
-  if (call->enqueues) return layer_allows(first, call->name, "enqueues through an extension");
+  if (call->enqueues) {
+    return layer_allows(first, call->name, UNSUPPORTED("enqueues through an extension"));
+  }
   rlni_cl_kernel_state *state = layer_kernel_state(first);
   if (state) state->unseen = call->name;
   return true;

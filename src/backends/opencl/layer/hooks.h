@@ -23,8 +23,13 @@ RLNI_INLINE const rlni_cl_observer *layer_watcher(void) {
   return observer && observer->watches() ? observer : NULL;
 }
 
+/* The effect of a call in which the host waits for the device or exchanges data with it, and that
+ * of any other. */
+#define ON_HOST(text) ((rlni_cl_effect){RLN_REASON_HOST_WAIT, text})
+#define UNSUPPORTED(text) ((rlni_cl_effect){RLN_REASON_UNSUPPORTED, text})
+
 /* Reports a call that cannot be recorded, and tells whether to make it. */
-RLNI_INLINE bool layer_allows(cl_command_queue queue, const char *call, const char *effect) {
+RLNI_INLINE bool layer_allows(cl_command_queue queue, const char *call, rlni_cl_effect effect) {
   const rlni_cl_observer *watcher = layer_watcher();
   return !watcher || watcher->unrecordable(queue, call, effect);
 }
