@@ -1,16 +1,21 @@
 cmake_minimum_required(VERSION 3.20)
-project(relaunch VERSION 0.1.0 LANGUAGES C
+project(relaunch VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "One current stream for the process, and graphs that replay a function's launches")
 
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" rln_is_top_level)
+
+option(RLN_INSTALL "Add the library to the installation" ${rln_is_top_level})
 option(RLN_BUILD_PYTHON "Build the Python package" OFF)
 option(RLN_BUILD_TESTS "Build the tests and the CUDA stand-in" OFF)
 option(RLN_WERROR "Treat warnings as errors" OFF)
 set(RLN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
-if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+if(NOT CMAKE_BUILD_TYPE AND rln_is_top_level)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(rln_is_top_level)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(RLN_SANITIZE)
   add_compile_options(-fsanitize=${RLN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
@@ -56,7 +61,7 @@ target_link_options(relaunch PRIVATE
   LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
 # A wheel has a layout of its own: see python/CMakeLists.txt.
-if(NOT SKBUILD)
+if(RLN_INSTALL AND NOT SKBUILD)
   include(cmake/install.cmake)
 endif()
 

@@ -3,9 +3,11 @@
 #   make run [MATRIX=file.mtx]   solve a linear system with SciPy, eagerly and by replay
 #   make test                    the C, Python and Rust tests
 #   make test-all                those, and the ones that need PyTorch, TVM, PoCL or an installation
+#   make test-clang              the C tests, built by Clang
 #   make lint                    formatters, linters and the type checker
 #   make sanitize                the C tests under ASan+UBSan, then under TSan
 #   make bench [ARGS=--json]     the figures of docs/performance.md
+#   make wheel                   a manylinux wheel, in dist/
 #   make gpu-check               on a machine with a GPU: uses its own Python, and no network
 #
 # VENV=folder names another environment; with INSTALL=no it is used as it is.
@@ -13,6 +15,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
+DIST ?= dist
+CLANG ?= clang
 INSTALL ?= yes
 JOBS ?= $(shell nproc)
 
@@ -40,7 +44,7 @@ define with_cargo
 else echo "cargo was not found: the Rust crates are left out"; test -z "$$CI"; fi
 endef
 
-.PHONY: run build test test-all lint sanitize bench gpu-check clean
+.PHONY: run build test test-all test-clang lint sanitize bench wheel gpu-check clean
 .NOTPARALLEL:
 
 run: $(call needs,run)
@@ -60,6 +64,11 @@ test-all: test $(call needs,full)
 	$(with_package) python -m pytest tests/released
 	$(with_package) python -m pytest tests/integration
 	$(with_package) python -m pytest tests/install
+
+test-clang: $(call needs,test)
+	$(call compile,$(build)/clang,-DRLN_BUILD_PYTHON=ON $(with_tests) \
+	  -DCMAKE_C_COMPILER=$(CLANG) -DCMAKE_CXX_COMPILER=$(subst clang,clang++,$(CLANG)))
+	$(ctest) --test-dir "$(build)/clang"
 
 lint: build $(call needs,lint)
 	git ls-files -z '*.[ch]' '*.cc' '*.[ch]pp' '*.cu' | $(in_venv) xargs -0 clang-format -n --Werror
@@ -82,6 +91,11 @@ address_and_undefined := address,undefined
 
 bench: build $(call needs,full)
 	@$(with_package) python bench/main.py $(ARGS)
+
+wheel: $(call needs,wheel)
+	rm -rf "$(build)/wheel"
+	$(in_venv) python -m pip wheel --quiet --no-build-isolation --wheel-dir "$(build)/wheel" .
+	$(in_venv) auditwheel repair --wheel-dir "$(DIST)" "$(build)"/wheel/*.whl
 
 gpu-check:
 	$(PYTHON) tests/gpu/main.py $(ARGS)

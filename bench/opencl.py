@@ -73,5 +73,8 @@ def layer_costs(queue):
 
 if __name__ == "__main__":
     relaunch.opencl.enable()
-    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    try:
+        queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    except cl.Error:
+        sys.exit("no OpenCL driver was found: on Debian or Ubuntu, apt install pocl-opencl-icd")
     emit([heat(queue, 32, 1 / 4), heat(queue, 256, None), *layer_costs(queue)])

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 #define RLN_API __attribute__((visibility("default")))
-#define RLN_VERSION "0.1.0"
+#define RLN_VERSION "0.2.0"
 
 /* A status is 0 on success. Negative values, and those from RLN_USER_STATUS up, are for users. The
  * status of a user's function passes through the library unchanged. */

@@ -8,6 +8,8 @@
 #include "tensor/function.h"
 #include "tensor/tensor.h"
 
+RLNI_DEFINE_THREAD_OFFSET
+
 static PyObject *library_path(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
   Dl_info where;
@@ -93,6 +95,15 @@ static PyMethodDef functions[] = {
 };
 
 static int initialize(PyObject *module) {
+  /* Python 3.12 refuses only the isolated ones by itself. In any, our callbacks would wait for a
+   * GIL that the thread already has. */
+  if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+    PyErr_SetString(
+        PyExc_ImportError,
+        "relaunch cannot be imported in a subinterpreter, since its state belongs to the whole "
+        "process: use the main interpreter (in mod_wsgi, WSGIApplicationGroup %{GLOBAL})");
+    return -1;
+  }
   static int (*const parts[])(PyObject *) = {
       rlnp_bridge_init,  rlnp_device_init,   rlnp_scope_init,    rlnp_stream_init,
       rlnp_tensor_init,  rlnp_transfer_init, rlnp_function_init, rlnp_sources_init,

@@ -1,10 +1,11 @@
 #include "base/thread.h"
 
-_Thread_local rlni_thread_state rlni_thread __attribute__((tls_model("initial-exec")));
+__attribute__((used)) _Thread_local rlni_thread_state rlni_thread_storage;
+RLNI_DEFINE_THREAD_OFFSET
 uint32_t rlni_fork_generation;
 const rlni_blocking_hooks *_Atomic rlni_blocking;
 
-#define UNLOCKED {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL}
+#define UNLOCKED {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER}
 static struct {
   _Alignas(64) pthread_mutex_t mutex;
   pthread_cond_t changed;

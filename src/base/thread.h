@@ -5,10 +5,10 @@
 #include <pthread.h>
 
 #include "base/compiler.h"
+#include "base/thread_local.h"
 
-/* Keep this small. If the library is opened at run time, this has to fit in glibc's spare static
- * TLS. */
-typedef struct {
+/* Keep this small, so that it fits in glibc's spare static TLS, which is the quickest to reach. */
+typedef struct rlni_thread_state {
   struct rlni_streams *streams;
   struct rlni_capture *capture; /* the watched or recorded run in progress */
   struct rlni_frame *frame;     /* the innermost body in progress */
@@ -16,10 +16,12 @@ typedef struct {
   rln_status kernel_status; /* set by a host kernel that failed */
   uint32_t error_serial;    /* counts failures, to tell whether a callee recorded one */
   uint32_t replay_depth;
+  struct rlnp_call *front_end_call; /* the innermost call of the Python extension */
+  struct rlni_vm_calls *vm_calls;   /* where TVM's instrument hook reports */
 } rlni_thread_state;
 
-extern RLNI_SHARED _Thread_local rlni_thread_state rlni_thread
-    __attribute__((tls_model("initial-exec")));
+/* Use it through `rlni_thread`. */
+extern RLNI_SHARED _Thread_local rlni_thread_state rlni_thread_storage;
 
 /* These are held briefly and never around users' code. They may be nested only in this order. */
 typedef enum {

@@ -13,11 +13,9 @@ enum { CALLEE, NAME, BEFORE, RESULT, ARGUMENTS };
 enum { SKIP_CALL = 1 };
 typedef enum { BOOKKEEPING, KERNEL, HOST_CODE } call_kind;
 
-static _Thread_local rlni_vm_calls *current __attribute__((tls_model("initial-exec")));
-
 rlni_vm_calls *rlni_route_exchange(rlni_vm_calls *calls) {
-  rlni_vm_calls *previous = current;
-  current = calls;
+  rlni_vm_calls *previous = rlni_thread.vm_calls;
+  rlni_thread.vm_calls = calls;
   return previous;
 }
 
@@ -87,7 +85,7 @@ static void record(rlni_capture *capture, const char *name, const rln_value *arg
 
 int rlni_route_hook(void *self, const rln_value *args, int32_t count, rln_value *result) {
   (void)self;
-  rlni_vm_calls *calls = current;
+  rlni_vm_calls *calls = rlni_thread.vm_calls;
   rlni_bytes name;
   if (RLNI_LIKELY(!calls) || count < ARGUMENTS || !rlni_value_bytes(&args[NAME], &name)) return 0;
   rlni_capture *capture = rlni_recording();

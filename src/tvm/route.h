@@ -6,7 +6,7 @@
 #include "relaunch/ffi.h"
 
 /* What the hook saw in the runs of one call. Starts as zeros. */
-typedef struct {
+typedef struct rlni_vm_calls {
   bool saw_kernel;
   const rln_object *shape_heap; /* only compared */
   char obstacle[256];           /* why the function cannot be replayed; or empty */

@@ -1,12 +1,11 @@
 """Uses the Rust crates as they ship, from a new crate outside the checkout."""
 
-import os
 import shutil
-import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
+from commands import run
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE_OUTPUT = """\
@@ -14,21 +13,6 @@ calls: 1 eager, 1 captured, 998 replayed
 the middle is at 50.000 degrees; 0 cells differ from eager
 """
 BY_PATH = f'dependencies.relaunch.path = "{ROOT}/rust/relaunch"'
-
-
-def run(folder, *command, succeeds=True, **environment):
-    dropped = ("LD_LIBRARY_PATH", "RELAUNCH_LIB_DIR")
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env={k: v for k, v in os.environ.items() if k not in dropped} | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-    return done.stdout if succeeds else done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,14 @@
 """Uses the library as it ships, from folders outside the checkout."""
 
-import os
 import shlex
 import shutil
-import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
+from commands import run
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE_OUTPUT = """\
@@ -42,21 +42,6 @@ print(x[0], step.stats().replays)
 """
 
 
-def run(folder, *command, **environment):
-    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=inherited | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def pip_install(folder, *arguments):
     """Installs into a new, empty environment, and gives its interpreter."""
     venv.create(folder / "venv", with_pip=True)
@@ -68,14 +53,24 @@ def pip_install(folder, *arguments):
 @pytest.fixture(scope="module")
 def from_wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    run(folder, sys.executable, "-m", "pip", "wheel", "--no-build-isolation", ROOT)
-    (wheel,) = folder.glob("*.whl")
+    settings = [f"VENV={sys.prefix}", "INSTALL=no", f"BUILD={folder}/build", f"DIST={folder}"]
+    run(ROOT, "make", "wheel", *settings, MAKEFLAGS="")
+    (wheel,) = folder.glob("*-manylinux_*.whl")
     return pip_install(folder, "--no-index", wheel)
 
 
 def test_a_wheel_installs_and_replays(from_wheel, tmp_path):
     assert run(tmp_path, from_wheel, "-c", PYTHON_PROGRAM) == "15.0 8\n"
     assert "cpu" in run(tmp_path, from_wheel, "-m", "relaunch")
+
+
+def test_the_solver_runs_from_a_wheel_outside_the_checkout(from_wheel, tmp_path):
+    shutil.copytree(ROOT / "examples/cg", tmp_path / "cg")
+    (packages := tmp_path / "packages").mkdir()
+    for name in ("numpy", "numpy.libs", "scipy", "scipy.libs"):
+        (packages / name).symlink_to(Path(sysconfig.get_path("platlib"), name))
+    output = run(tmp_path, from_wheel, "cg/main.py", "--grid=16", PYTHONPATH=str(packages))
+    assert "bit-identical" in output
 
 
 def test_a_wheel_has_the_opencl_layer_and_no_stand_in(from_wheel):
@@ -126,6 +121,31 @@ def test_the_c_example_builds_with_find_package(prefix, tmp_path):
     run(tmp_path, "cmake", "--build", ".")
     assert run(tmp_path, "./diffuse") == EXAMPLE_OUTPUT
     assert run(tmp_path, "./diffuse_static") == EXAMPLE_OUTPUT
+
+
+PARENT_PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(parent C)
+enable_testing()
+include(FetchContent)
+FetchContent_Declare(relaunch SOURCE_DIR "{root}")
+FetchContent_MakeAvailable(relaunch)
+add_executable(diffuse "{root}/examples/c/diffuse.c")
+target_link_libraries(diffuse PRIVATE relaunch::static)
+install(TARGETS diffuse)
+"""
+
+
+def test_fetch_content_adds_nothing_to_the_parents_installation_or_tests(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(PARENT_PROJECT.format(root=ROOT))
+    run(tmp_path, "cmake", "-S", ".", "-B", "build", "-G", "Ninja")
+    run(tmp_path, "cmake", "--build", "build")
+    run(tmp_path, "cmake", "--install", "build", "--prefix", "prefix")
+    installed = [path for path in (tmp_path / "prefix").rglob("*") if not path.is_dir()]
+    assert installed == [tmp_path / "prefix/bin/diffuse"]
+    assert run(tmp_path, *installed) == EXAMPLE_OUTPUT
+    assert "Total Tests: 0" in run(tmp_path, "ctest", "--test-dir", "build", "-N")
+    assert not (tmp_path / "build/compile_commands.json").exists()
 
 
 def test_each_installed_header_compiles_alone(prefix, tmp_path):

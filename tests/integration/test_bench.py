@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -62,3 +63,11 @@ def test_every_part_runs_and_the_page_is_rewritten(tmp_path):
     # Counts and sizes do not depend on the load of the machine, so they must hold here too.
     untimed = {row["name"]: row["holds"] for row in rows if row["unit"] in ("", "KB", "bytes")}
     assert len(untimed) == 5 and all(untimed.values()), untimed
+
+
+def test_without_an_opencl_driver_one_line_says_what_to_install(tmp_path):
+    command = [sys.executable, ROOT / "bench/opencl.py", "--json", "--quick"]
+    environment = os.environ | {"OCL_ICD_VENDORS": str(tmp_path)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and "apt install pocl-opencl-icd" in line

@@ -1,30 +1,15 @@
 """The Rust crates with other code: an example, cudarc, and a library that Python loads."""
 
 import ctypes
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import run
 
 import relaunch
 
 WORKSPACE = Path(__file__).resolve().parents[2] / "rust"
-
-
-def run(*command, **environment):
-    done = subprocess.run(
-        command,
-        cwd=WORKSPACE,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +21,7 @@ def target(build_dir):
 def cargo(build_dir, target):
     """Runs cargo against the shared library that Python uses, with the stand-in as CUDA."""
     return lambda *arguments: run(
+        WORKSPACE,
         "cargo",
         *arguments,
         CARGO_TARGET_DIR=str(target),
@@ -55,6 +41,7 @@ def test_the_example_replays_kernels_on_the_cpu(cargo):
 def test_the_cudarc_example_replays_on_its_own_stream(cargo, build_dir, target):
     cargo("build", "-p", "with-cudarc")
     output = run(
+        WORKSPACE,
         target / "debug/with-cudarc",
         LD_LIBRARY_PATH=f"{build_dir}:{build_dir}/standin",
         LD_PRELOAD=f"{build_dir}/standin/libstandin_test_twins.so",

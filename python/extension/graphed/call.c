@@ -7,8 +7,6 @@
 /* Keeps our keys apart from those of the packed builtins, which may share a cache. */
 static const uint64_t CALL_ID = UINT64_C(0x507974686f6e2121);
 
-_Thread_local rlnp_call *rlnp_current_call;
-
 rlnp_call *rlnp_observed_call(void) {
   rlnp_call *call = rlni_thread.capture ? rlnp_current_call : NULL;
   while (call && !(call->capture && rlnp_capture_is_active(call->capture))) call = call->outer;

@@ -57,8 +57,7 @@ typedef struct rlnp_call {
 } rlnp_call;
 
 /* The thread's innermost call. */
-extern RLNI_HIDDEN _Thread_local rlnp_call *rlnp_current_call
-    __attribute__((tls_model("initial-exec")));
+#define rlnp_current_call (rlni_thread.front_end_call)
 
 /* The call whose function is being watched or recorded on this thread just now, or NULL. */
 rlnp_call *rlnp_observed_call(void);

@@ -10,7 +10,7 @@ static _Thread_local struct {
   size_t margin;
   size_t own_runs, suspended_runs; /* open in this greenlet, and in the others */
   const PyObject *follower;        /* greenlets.py keeps it alive */
-} thread __attribute__((tls_model("initial-exec")));
+} thread;
 
 RLNI_COLD static void measure_stack(void) {
   pthread_attr_t attributes;

@@ -8,8 +8,8 @@ set_target_properties(relaunch_opencl_layer PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "$<TARGET_FILE_DIR:relaunch>")
 add_dependencies(relaunch relaunch_opencl_layer)
 
-if(SKBUILD)
+if(RLN_INSTALL AND SKBUILD)
   install(TARGETS relaunch_opencl_layer LIBRARY DESTINATION relaunch/lib COMPONENT python)
-else()
+elseif(RLN_INSTALL)
   install(TARGETS relaunch_opencl_layer LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 endif()
