@@ -104,3 +104,17 @@ def test_a_returned_sub_buffer_is_part_of_the_calls_own_argument(pooled, as_arra
             add(queue(), part.data if as_array else part, 10)
             assert holds(x[1024:], 10 * call) and holds(x[:N], call)
     assert tail.stats().replays >= 6
+
+
+def test_a_temporary_and_its_sub_buffer_still_share_memory_when_they_are_returned():
+    @relaunch.graphed
+    def doubled(x):
+        made = x + x
+        return made, made.data.get_sub_region(4096, 4 * N)
+
+    x = cla.zeros(queue(), 1024 + N, np.float32) + 1
+    results = [doubled(x) for _ in range(5)]
+    for call, (_, part) in enumerate(results):
+        add(queue(), part, call)
+    assert all(holds(made[1024:], 2 + call) for call, (made, _) in enumerate(results))
+    assert doubled.stats().replays == 3

@@ -259,6 +259,25 @@ class OpenCL(Adapter):
         self.copy(clone, tensor)
         return clone
 
+    def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
+        buffers = [_buffer_of(each) for each in tensors]
+        parents = (each.associated_memobject for each in buffers if _region_of(each))
+        whole = next(parents, buffers[0])
+        finders = [_buffer_viewer(each, whole) for each in buffers]
+        array = next((each for each in tensors if isinstance(each, Array)), whole)
+
+        def clone() -> list[Any]:
+            made = cl.Buffer(whole.context, cl.mem_flags.READ_WRITE, whole.size)
+            event = cl.enqueue_copy(_queue_for(array), made, whole, byte_count=whole.size)
+            clones = [find(made) for find in finders]
+            for place, tensor in enumerate(tensors):
+                if isinstance(tensor, Array):
+                    clones[place] = tensor._new_with_changes(clones[place], tensor.offset)
+                    clones[place].events = [event]
+            return clones
+
+        return clone
+
     def copy(self, to: Any, source: Any) -> None:
         (to_start, _), (start, size) = _extent(to), _extent(source)
         if not size:
