@@ -133,6 +133,16 @@ static rlni_memory_kind capture_classify(const rlni_capture *capture, rlni_span 
   return rlni_watch_classify(&capture->watch, span);
 }
 
+static bool capture_add_result(rlni_capture *capture, rlni_span span) {
+  rlni_uses *uses = &capture->watch.uses;
+  const rlni_range *made =
+      rlni_ranges_find(&capture->graph->footprint.temporaries, span.begin, span.end);
+  return uses->verdict && capture->backend->patches_launches && made && made->begin == span.begin &&
+         made->end == span.end && !rlni_uses_pins(uses, span) && RLNI_PUSH(uses->results, span);
+}
+
+static rlni_uses *capture_uses(rlni_capture *capture) { return &capture->watch.uses; }
+
 static rln_status order_create(rln_device device, rln_object **out_order) {
   rlni_replay_order *order;
   const rln_status status = rlni_replay_order_create(device, true, &order);
@@ -160,6 +170,7 @@ const rlni_core_table rlni_core = {
     .kernel_signature = rlni_kernel_signature,
     .kernel_call = rlni_kernel_call,
     .kernel_call_borrowed = rlni_kernel_call_borrowed,
+    .kernel_call_dynamic = rlni_kernel_call_dynamic,
     .tensor_copy = rlni_tensor_copy,
     .tensor_fill = rlni_tensor_fill,
     .call_add_tensor = rlni_call_add_tensor,
@@ -187,6 +198,16 @@ const rlni_core_table rlni_core = {
     .capture_must_keep = capture_must_keep,
     .capture_forbid_writes = capture_forbid_writes,
     .capture_classify = capture_classify,
+    .capture_add_result = capture_add_result,
+    .capture_uses = capture_uses,
+    .uses_add = rlni_uses_add,
+    .uses_pin = rlni_uses_pin,
+    .uses_allow_copy = rlni_uses_allow_copy,
+    .uses_look = rlni_uses_look,
+    .uses_convert = rlni_uses_convert,
+    .uses_set_argument = rlni_uses_set_argument,
+    .expression_constant = rlni_expression_constant,
+    .expression_add = rlni_expression_add,
     .order_create = order_create,
     .order_set_bytes = order_set_bytes,
 };

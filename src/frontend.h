@@ -13,10 +13,12 @@
 #include "call/copied.h"
 #include "call/parameter_flags.h"
 #include "ffi/abi.h"
+#include "ffi/dynamic.h"
 #include "ffi/kernel.h"
 #include "graph/recorder.h"
 #include "relaunch/relaunch.h"
 #include "watch/memory.h"
+#include "watch/uses.h"
 
 typedef struct rlni_capture rlni_capture;
 
@@ -55,6 +57,8 @@ typedef struct {
                             uint64_t read_only_mask);
   rln_status (*kernel_call_borrowed)(rln_object *kernel, const rln_value *args, int32_t count,
                                      uint64_t read_only_mask);
+  rln_status (*kernel_call_dynamic)(rln_object *kernel, rln_value *args, int32_t count,
+                                    uint64_t read_only_mask, uint32_t *expressions);
   rln_status (*tensor_copy)(const rln_tensor *to, rln_object *to_owner, const rln_tensor *from,
                             rln_object *from_owner);
   rln_status (*tensor_fill)(const rln_tensor *to, rln_object *owner, const rln_value *scalar);
@@ -99,6 +103,22 @@ typedef struct {
   bool (*capture_must_keep)(const rlni_capture *capture, rlni_span span);
   void (*capture_forbid_writes)(rlni_capture *capture, rlni_span span);
   rlni_memory_kind (*capture_classify)(const rlni_capture *capture, rlni_span span);
+
+  /* Asks that each replay use new memory in place of this temporary. False if it cannot. The `bind`
+   * hook gives that memory, in the order of the calls that were true. */
+  bool (*capture_add_result)(rlni_capture *capture, rlni_span span);
+  rlni_uses *(*capture_uses)(rlni_capture *capture);
+  void (*uses_add)(rlni_uses *uses, rlni_span span, uint32_t flags);
+  void (*uses_pin)(rlni_uses *uses, rlni_span span);
+  void (*uses_allow_copy)(rlni_uses *uses, rlni_span span);
+  void (*uses_look)(rlni_uses *uses, uint64_t inputs, const char *what);
+  uint32_t (*uses_convert)(rlni_uses *uses, uint32_t expression, rln_dtype dtype, size_t launch,
+                           uint32_t position);
+  void (*uses_set_argument)(rlni_uses *uses, const void *kernel, uint32_t index,
+                            uint32_t conversion);
+  uint32_t (*expression_constant)(rlni_expressions *list, bool is_real, rlni_number value);
+  uint32_t (*expression_add)(rlni_expressions *list, rlni_operation operation, rln_dtype dtype,
+                             uint32_t left, uint32_t right);
 
   /* The order of the graphs that share a memory pool, and the size of that pool. */
   rln_status (*order_create)(rln_device device, rln_object **out_order);

@@ -124,8 +124,8 @@ class Cache {
    private:
     friend class Cache;
     Parameters &add(const char *name, uint32_t flags, Dimensions padded, rln_value fill) {
-      const rln_parameter parameter{name, flags, static_cast<uint32_t>(padded.size()), nullptr,
-                                    fill};
+      const rln_parameter parameter{name,    flags, static_cast<uint32_t>(padded.size()),
+                                    nullptr, fill,  {}};
       parameters_.emplace_back(parameter, std::move(padded));
       return *this;
     }

@@ -1,5 +1,5 @@
-/* Calls with typed arguments. The cache makes the key from them, and can pass tensors through
- * buffers of its own, so that a new tensor or another size still replays. */
+/* Calls with typed arguments. The cache makes the key from them, and its parameters say what may
+ * change, so that a new tensor, another number or another size still replays. */
 #ifndef RELAUNCH_CALL_H
 #define RELAUNCH_CALL_H
 
@@ -23,9 +23,18 @@ struct rln_bucket_dimension {
   const char *bucket;
 };
 
-/* The tensor is copied into a row-major buffer that the cache owns, the body gets that buffer, and
- * the buffer is copied back afterwards. So the tensor's address and strides are not in the key. */
-enum { RLN_PARAMETER_COPY = 1 };
+enum {
+  /* The tensor is copied into a row-major buffer that the cache owns, the body gets that buffer,
+   * and the buffer is copied back afterwards. So its address and strides are not in the key. */
+  RLN_PARAMETER_COPY = 1,
+  /* The body does the same wherever the tensor is, so one graph may use it at any address. That
+   * works on the CPU and OpenCL, for kernels, copies and fills. If the body makes a graph break,
+   * or calls rln_launch_host, or is on CUDA, each address still has a graph of its own. */
+  RLN_PARAMETER_MOVES = 2,
+  /* The value of an integer or a real is not in the key. In its place the body gets a tensor of one
+   * element on the call's device, which each call fills before its work runs. */
+  RLN_PARAMETER_DYNAMIC = 4
+};
 
 struct rln_parameter {
   const char *name; /* for explanations and errors */
@@ -34,6 +43,9 @@ struct rln_parameter {
   uint32_t padded_count;
   const rln_bucket_dimension *padded;
   rln_value fill; /* an int, a bool or a float: what the padding holds */
+  /* Of a dynamic scalar's element: an integer type, float32 or float64. Zeros mean int64 for an
+   * integer, and float64 for a real. A value out of its range is an error, and nothing runs. */
+  rln_dtype dtype;
 };
 
 enum {
@@ -69,16 +81,17 @@ typedef struct {
   size_t argument_count;
 } rln_typed_call;
 
-/* `arguments` are the call's, with the cache's buffers in place of the tensors that are copied.
- * They are borrowed until the body returns. */
+/* `arguments` are the call's, with the cache's buffers in place of the tensors that are copied,
+ * and elements in place of the dynamic scalars. They are borrowed until the body returns. */
 typedef rln_status (*rln_typed_body)(void *context, rln_stream stream,
                                      const rln_argument *arguments);
 
 /* As rln_cache_run, with a key made of each scalar, and each tensor's device, address, shape,
- * strides, dtype and writability. The call's structs are not kept. A tensor's memory stays the
- * caller's, and must outlive the work that this queues. If the cache has a `trim`, a result that is
- * a tensor, or an array of them, comes back as views without the padding. A result that lies in a
- * copied argument's buffer lasts only until the cache's next call.
+ * strides, dtype and writability, less what its parameters leave out. The call's structs are not
+ * kept. A tensor's memory stays the caller's, and must outlive the work that this queues. If the
+ * cache has a `trim`, a result that is a tensor, or an array of them, comes back as views without
+ * the padding. A result that lies in a copied argument's buffer lasts only until the cache's next
+ * call.
  *
  * Threads may share the cache; calls with copies take turns. During a capture the body runs into
  * that capture, on the caller's own tensors. */

@@ -41,7 +41,9 @@ enum {
   RLN_REASON_OUT_OF_MEMORY = 25,  /* on the host */
   RLN_REASON_STALE_GRAPH = 26,    /* check mode found that the function now launches other work */
 
-  RLN_REASON_HIDDEN_STATE = 27 /* in Python: the function reads what no guard can check */
+  /* These arise only in Python. */
+  RLN_REASON_HIDDEN_STATE = 27, /* the function reads what no guard can check */
+  RLN_REASON_VALUE_NEEDED = 28  /* it looks at a dynamic scalar, whose value is then in the key */
 };
 
 #endif

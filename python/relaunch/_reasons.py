@@ -41,6 +41,7 @@ class Reason(enum.IntEnum):
     OUT_OF_MEMORY = 25
     STALE_GRAPH = 26
     HIDDEN_STATE = 27
+    VALUE_NEEDED = 28
 
 
 class Refusal(NamedTuple):
@@ -77,6 +78,7 @@ _ADVICE = {
     Reason.OUT_OF_MEMORY: "Free some memory, or lower max_graphs",
     Reason.STALE_GRAPH: "Pass what changed as an argument, or return it from key=",
     Reason.HIDDEN_STATE: "Read that outside the function, and pass the value in",
+    Reason.VALUE_NEEDED: "Use it only in + - * / and for kernels. For PyTorch, pass a tensor",
 }
 
 # A refusal is blamed on the code that called into these, which is what a user can change.

@@ -9,6 +9,12 @@ typedef struct {
   uintptr_t begin, end;
 } rlni_span;
 
+/* For qsort. */
+static inline int rlni_span_order(const void *a, const void *b) {
+  const rlni_span *left = a, *right = b;
+  return (left->begin > right->begin) - (left->begin < right->begin);
+}
+
 /* The tensor that a value is or points to, or NULL. */
 RLNI_INLINE const rln_tensor *rlni_tensor_of(const rln_value *value) {
   if (value->type_index == RLN_TYPE_TENSOR) return (const rln_tensor *)(value->as.object + 1);

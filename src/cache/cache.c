@@ -61,6 +61,8 @@ static void finalize(void *object) {
   for (size_t i = 0; i < cache->changes.count; i++) free(cache->changes.items[i].text);
   free(cache->changes.items);
   free(cache->word_changes.items);
+  free(cache->key_words.items);
+  rlni_variables_clear(&cache->variables);
   rlni_reasons_free(&cache->reasons);
   rlni_parameters_clear(&cache->parameters);
   free(cache->allocations.items);
@@ -210,9 +212,9 @@ rln_status rln_cache_clear(rln_cache *cache) {
   return RLN_OK;
 }
 
-static void forget(rln_cache *cache, uint64_t word, bool is_id) {
+static void forget(rln_cache *cache, uint64_t word, rlni_mention_kind kind) {
   rlni_lock(RLNI_LOCK_CACHES);
-  for (rlni_entry *entry; (entry = rlni_mentions_find(&cache->mentions, word, is_id));) {
+  for (rlni_entry *entry; (entry = rlni_mentions_find(&cache->mentions, word, kind));) {
     cache->evictions += entry->state == RLNI_KEY_CAPTURED;
     rlni_entry_remove(cache, entry);
   }
@@ -221,7 +223,7 @@ static void forget(rln_cache *cache, uint64_t word, bool is_id) {
 }
 
 void rlni_cache_forget(rln_cache *cache, const void *object) {
-  forget(cache, (uintptr_t)object, false);
+  forget(cache, (uintptr_t)object, RLNI_BY_OBJECT);
 }
 
-void rlni_cache_forget_id(rln_cache *cache, uint64_t id) { forget(cache, id, true); }
+void rlni_cache_forget_id(rln_cache *cache, uint64_t id) { forget(cache, id, RLNI_BY_ID); }

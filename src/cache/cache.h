@@ -7,9 +7,11 @@
 #include "cache/request.h"
 #include "call/copies.h"
 
-/* A part of the key that differed from one new key to the next. */
+/* A part of the key that differed from one new key to the next. One that has no calls says instead
+ * how an argument moves. */
 typedef struct {
   char *text;
+  const char *advice; /* may be NULL */
   uint64_t calls, last_call;
 } rlni_change;
 
@@ -24,6 +26,8 @@ struct rln_cache {
   char padding[40]; /* misses count references, so keep that off the cache line that hits read */
   rlni_chains *_Atomic chains;
   _Atomic uint64_t clock; /* counts misses; a hit only reads it */
+  /* The entry that last replayed a call without its addresses or values, or NULL. */
+  rlni_entry *_Atomic last_bound;
   bool strict, updates, disabled, profiled;
   uint32_t max_graphs, check, capture_mode;
   uint64_t max_bytes;
@@ -56,6 +60,10 @@ struct rln_cache {
   rlni_reasons reasons;
   RLNI_VECTOR(rlni_change) changes;
   RLNI_VECTOR(uint16_t) word_changes; /* for each word of the last key: 1 + its change, or 0 */
+
+  /* See families.c. These are of the call that holds the lock. */
+  rlni_variables variables;
+  RLNI_VECTOR(uint64_t) key_words;
 
   rlni_copies copies;
   RLNI_VECTOR(rlni_allocation) allocations; /* sorted */

@@ -1,5 +1,7 @@
 /* Runs a call without a graph, and says why. */
-#include "cache/miss.h"
+#include <stdio.h>
+
+#include "cache/changes.h"
 #include "graph/retire.h"
 
 void rlni_miss_set_reason(rlni_miss *self, uint16_t reason) {
@@ -9,13 +11,28 @@ void rlni_miss_set_reason(rlni_miss *self, uint16_t reason) {
   rlni_miss_retain_cache(self);
 }
 
+static void name_commonest_change(const rln_cache *cache, char *out_note, size_t capacity) {
+  rlni_lock(RLNI_LOCK_CACHES);
+  const rlni_change *change = rlni_commonest_change(cache);
+  if (change && change->advice) {
+    snprintf(out_note, capacity, ". Most often, %s: %s", change->text, change->advice);
+  }
+  rlni_unlock(RLNI_LOCK_CACHES);
+}
+
 const char *rlni_miss_reason_text(const rlni_miss *self, uint16_t reason) {
   const rlni_request *request = self->request;
   rlni_reason *known = &self->cache->reasons.items[reason];
   /* A refusal that arose inside the body has its note already. */
-  if (reason == self->announced && !known->text_with_note && request->hooks->annotate) {
-    char note[RLNI_REFUSAL_SIZE] = "";
-    request->hooks->annotate(request->context, known->code, note, sizeof note);
+  if (reason == self->announced && !known->text_with_note) {
+    char note[2 * RLNI_REFUSAL_SIZE] = "";
+    if (reason == RLNI_REASON_ARGUMENTS_CHANGE) {
+      name_commonest_change(self->cache, note, RLNI_REFUSAL_SIZE);
+    }
+    if (request->hooks->annotate) {
+      request->hooks->annotate(request->context, known->code, note + strlen(note),
+                               RLNI_REFUSAL_SIZE);
+    }
     rlni_reason_add_note(known, note);
   }
   return rlni_reason_text(known);
@@ -57,6 +74,8 @@ bool rlni_miss_is_strict(const rlni_miss *self, uint16_t reason) {
   const rlni_request *request = self->request;
   const rlni_reason *known = &self->cache->reasons.items[reason];
   if (!self->cache->strict || reason == RLNI_REASON_DISABLED || known->mild) return false;
+  if (self->varying.tensors)
+    return false; /* with its addresses in the key, it would be a warm-up */
   return !request->hooks->excuses || !request->hooks->excuses(request->context, known->code);
 }
 

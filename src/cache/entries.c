@@ -124,7 +124,8 @@ void rlni_entries_free(rln_cache *cache) {
   free((void *)cache->mentions.chains);
 }
 
-rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash) {
+rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash,
+                           rlni_family *family) {
   while (cache->seen_count >= rlni_seen_limit(cache) ||
          cache->seen_words + key->word_count > MAX_SEEN_WORDS) {
     rlni_entry_remove(cache, cache->oldest_seen);
@@ -139,11 +140,13 @@ rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash)
   }
   entry->domain = rlni_key_domain(key);
   entry->id = key->id;
+  entry->family = family;
+  entry->varying = (rlni_varying){0, 0};
   if ((key->flags & RLNI_CALL_TYPED) && !rlni_mentions_add(&cache->mentions, entry)) return NULL;
   cache->spare = entry->newer;
   entry->state = RLNI_KEY_NEW;
   entry->sightings = entry->pause = entry->refusals = 0;
-  entry->refused_for_good = false;
+  entry->refused_for_good = entry->is_precaptured = entry->is_for_one_stream = false;
   RLNI_STORE(entry->last_used, 0);
   RLNI_STORE(entry->hash, hash);
   link_chain(RLNI_LOAD(cache->chains), entry);
@@ -175,10 +178,18 @@ void rlni_entry_set(rln_cache *cache, rlni_entry *entry, rlni_key_state state, r
   if (listed) enlist(cache, entry);
 }
 
+static void leave_family(rlni_entry *entry) {
+  rlni_family *family = entry->family;
+  entry->family = NULL;
+  if (family && family->latest == entry) family->latest = NULL;
+  if (family && !--family->members) free(family);
+}
+
 void rlni_entry_remove(rln_cache *cache, rlni_entry *entry) {
   if (RLNI_LOAD(entry->lock) & RLNI_ENTRY_REMOVED) return;
   unlink_chain(cache, entry);
   rlni_mentions_remove(&cache->mentions, entry);
+  leave_family(entry);
   delist(cache, entry);
   /* A hit may lock a ready entry at any moment, so that case needs an atomic change. */
   const uint32_t lock = RLNI_LOAD(entry->lock);

@@ -7,6 +7,7 @@
 #define RLNI_CACHE_ENTRIES_H
 
 #include "cache/mentions.h"
+#include "call/variables.h"
 #include "graph/graph.h"
 
 /* The bits of an entry's lock. A hit may change READY to READY | BUSY and back. Every other change
@@ -20,6 +21,16 @@ enum {
 typedef enum { RLNI_KEY_NEW, RLNI_KEY_WARM, RLNI_KEY_CAPTURED, RLNI_KEY_REFUSED } rlni_key_state;
 
 enum { RLNI_SHORT_KEY = 4 }; /* words */
+
+/* What the keys of a family share: see families.h. It goes with the last of them. */
+typedef struct {
+  uint64_t hash;
+  size_t members;
+  struct rlni_entry *latest; /* the member that was added last, or NULL */
+  uint64_t moving;           /* the tensors that have been seen to move */
+  rlni_varying pinned;
+  uint32_t new_keys_in_a_row;
+} rlni_family;
 
 typedef struct rlni_entry {
   _Alignas(64) _Atomic uint32_t lock;
@@ -42,13 +53,17 @@ typedef struct rlni_entry {
   struct rlni_entry *older, *newer; /* among the keys without a graph, or among the spare entries */
   const void *worker;               /* the thread that is warming up or capturing */
   RLNI_VECTOR(rlni_mention) mentions;
+  rlni_family *family;                  /* may be NULL */
+  rlni_varying varying;                 /* what the key leaves out */
+  rln_stream stream;                    /* of the call that added it */
+  struct rlni_entry *_Atomic successor; /* that replayed after it, when it was `last_bound` */
   uint64_t previous_use, hits_at_capture;
   uint32_t slot; /* its index among the graphs */
   uint32_t sightings, pause, refusals;
   uint16_t reason; /* the index of its last refusal among the cache's reasons */
   uint8_t state;
   uint8_t replacements; /* see update.c */
-  bool refused_for_good, pooled;
+  bool refused_for_good, pooled, is_precaptured, is_for_one_stream;
 } rlni_entry;
 
 typedef struct rlni_chains {
@@ -75,12 +90,15 @@ RLNI_INLINE uint64_t rlni_key_domain(const rln_call *key) {
   return rlni_device_word(key->device) | (key->flags & RLNI_CALL_TYPED);
 }
 
+/* Whether they are equal in all but the values of their words. */
+RLNI_INLINE bool rlni_entry_is_like(const rlni_entry *entry, const rln_call *key) {
+  return entry->id == key->id && entry->domain == rlni_key_domain(key) &&
+         entry->words.count == key->word_count;
+}
+
 RLNI_INLINE bool rlni_entry_matches(const rlni_entry *entry, const rln_call *key) {
   const size_t count = key->word_count;
-  if (RLNI_UNLIKELY(entry->id != key->id || entry->domain != rlni_key_domain(key) ||
-                    entry->words.count != count)) {
-    return false;
-  }
+  if (RLNI_UNLIKELY(!rlni_entry_is_like(entry, key))) return false;
   if (count > RLNI_SHORT_KEY) {
     return !memcmp(entry->words.items, key->words, count * sizeof *key->words);
   }
@@ -114,8 +132,9 @@ void rlni_entries_free(rln_cache *cache);
 
 rlni_entry *rlni_entry_find(rln_cache *cache, const rln_call *key, uint64_t hash);
 
-/* NULL if memory ran out. */
-rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash);
+/* NULL if memory ran out. `family` may be NULL, and otherwise counts the new member already. */
+rlni_entry *rlni_entry_add(rln_cache *cache, const rln_call *key, uint64_t hash,
+                           rlni_family *family);
 
 /* Notes another call of a key that has no graph. */
 void rlni_entry_touch(rln_cache *cache, rlni_entry *entry);

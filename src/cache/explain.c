@@ -108,8 +108,12 @@ rln_status rln_cache_explain(rln_cache *cache, char **out_text) {
   for (size_t i = 0; i < reasons->count; i++) add_others(&text, &reasons->items[i], cache->updates);
   for (size_t i = 0; i < cache->changes.count; i++) {
     const rlni_change *change = &cache->changes.items[i];
-    rlni_text_add(&text, "  %s in %" PRIu64 " of %" PRIu64 " calls\n", change->text, change->calls,
-                  stats->calls);
+    rlni_text_add(&text, "  %s", change->text);
+    if (change->calls) {
+      rlni_text_add(&text, " in %" PRIu64 " of %" PRIu64 " calls", change->calls, stats->calls);
+    }
+    const bool matters = change->advice && change->calls > 1 && 4 * change->calls > stats->calls;
+    rlni_text_add(&text, "%s%s\n", matters ? ": " : "", matters ? change->advice : "");
   }
   rlni_unlock(RLNI_LOCK_CACHES);
   if (stats->evictions) {

@@ -51,8 +51,8 @@ RLNI_HOT rln_status rln_cache_run(rln_cache *cache, const rln_call *call, rln_bo
                                   void *context, rln_outcome *out_outcome) {
   if (!accepts(cache, call, body, out_outcome)) return reject(cache, call, body, out_outcome);
   rln_outcome outcome = {0};
-  const rln_status status =
-      rlni_serve(&(rlni_request){cache, call, 0, &NO_HOOKS, body, context, &outcome, NULL, NULL});
+  const rln_status status = rlni_serve(
+      &(rlni_request){cache, call, 0, &NO_HOOKS, body, context, &outcome, NULL, NULL, 0});
   rlni_outcome_hand_over(&outcome, out_outcome);
   return status;
 }
@@ -62,7 +62,7 @@ rln_status rln_cache_precapture(rln_cache *cache, const rln_call *call, rln_body
   if (!accepts(cache, call, body, out_outcome)) return reject(cache, call, body, out_outcome);
   rln_outcome outcome = {0};
   const rln_status status = rlni_cache_serve(&(rlni_request){
-      cache, call, RLNI_PRECAPTURE, &NO_HOOKS, body, context, &outcome, NULL, NULL});
+      cache, call, RLNI_PRECAPTURE, &NO_HOOKS, body, context, &outcome, NULL, NULL, 0});
   rlni_outcome_hand_over(&outcome, out_outcome);
   return status;
 }

@@ -18,15 +18,18 @@ RLNI_INLINE void rlni_hit_unlock(rln_cache *cache, rlni_entry *entry) {
   }
 }
 
+/* Locks an entry if it has a graph that no other thread is using. */
+RLNI_INLINE bool rlni_hit_lock(rlni_entry *entry) {
+  uint32_t expected = RLNI_ENTRY_READY;
+  return RLNI_LIKELY(RLNI_LOAD(entry->lock) == expected &&
+                     atomic_compare_exchange_strong_explicit(
+                         &entry->lock, &expected, RLNI_ENTRY_READY | RLNI_ENTRY_BUSY,
+                         memory_order_acquire, memory_order_relaxed));
+}
+
 /* Locks `entry` for a replay if it holds this key's graph. `entry` may be NULL. */
 RLNI_INLINE bool rlni_hit_lock_if_match(rln_cache *cache, rlni_entry *entry, const rln_call *key) {
-  uint32_t expected = RLNI_ENTRY_READY;
-  if (RLNI_UNLIKELY(!entry || RLNI_LOAD(entry->lock) != expected ||
-                    !atomic_compare_exchange_strong_explicit(
-                        &entry->lock, &expected, RLNI_ENTRY_READY | RLNI_ENTRY_BUSY,
-                        memory_order_acquire, memory_order_relaxed))) {
-    return false;
-  }
+  if (RLNI_UNLIKELY(!entry) || !rlni_hit_lock(entry)) return false;
   if (RLNI_LIKELY(rlni_entry_matches(entry, key) && entry->until_check != 1)) return true;
   rlni_hit_unlock(cache, entry);
   return false;
@@ -56,9 +59,43 @@ RLNI_INLINE rlni_entry *rlni_hit_find(const rlni_request *request, uint64_t *out
   return entry;
 }
 
-RLNI_INLINE rln_status rlni_hit_launch(const rlni_entry *entry, rln_stream stream,
-                                       rlni_delivery delivery) {
-  if (!entry->handle) return rlni_graph_launch(entry->graph, stream, delivery);
+/* Locks `entry` for a replay if its graph can be bound to this call, and fits the call to it. */
+RLNI_INLINE bool rlni_hit_lock_if_fits(rln_cache *cache, rlni_entry *entry, const rln_call *key,
+                                       rln_stream stream) {
+  if (!rlni_hit_lock(entry)) return false;
+  if (RLNI_LIKELY((entry->varying.tensors | entry->varying.scalars) &&
+                  rlni_entry_is_like(entry, key) && entry->until_check != 1 &&
+                  (entry->stream == stream || !entry->is_for_one_stream) &&
+                  rlni_bindings_fit(entry->graph->bindings, key->words) == RLNI_FITS)) {
+    return true;
+  }
+  rlni_hit_unlock(cache, entry);
+  return false;
+}
+
+/* A key without its addresses would have to be made and hashed. It is quicker to try the graph that
+ * replayed last, and then the one that followed it the time before. A miss finds any other. */
+RLNI_INLINE rlni_entry *rlni_hit_find_bound(const rlni_request *request, rln_stream *out_stream) {
+  rln_cache *cache = request->cache;
+  rlni_entry *entry = atomic_load_explicit(&cache->last_bound, memory_order_acquire);
+  if (!entry || RLNI_UNLIKELY(rlni_thread.capture || request->refusal)) return NULL;
+  *out_stream = rlni_stream_current(request->key->device);
+  for (int tries = 0; !rlni_hit_lock_if_fits(cache, entry, request->key, *out_stream); tries++) {
+    entry = tries ? NULL : atomic_load_explicit(&entry->successor, memory_order_acquire);
+    if (!entry) return NULL;
+  }
+  if (RLNI_UNLIKELY(entry != RLNI_LOAD(cache->last_bound))) {
+    atomic_store_explicit(&cache->last_bound, entry, memory_order_release);
+  }
+  return entry;
+}
+
+RLNI_INLINE rln_status rlni_hit_launch(const rlni_request *request, const rlni_entry *entry,
+                                       rln_stream stream, rlni_delivery delivery) {
+  if (!entry->handle) {
+    RLNI_TRY(rlni_request_bind(request, entry->graph, true));
+    return rlni_graph_launch(entry->graph, stream, delivery);
+  }
   RLNI_TRY(entry->backend->launch_handle(entry->handle, stream));
   return delivery.fn ? delivery.fn(delivery.context, entry->result, delivery.how, stream) : RLN_OK;
 }
@@ -74,7 +111,7 @@ RLNI_INLINE rln_status rlni_hit_replay(const rlni_request *request, rlni_entry *
              profiled = RLNI_UNLIKELY(cache->profiled);
   if (calls_out) rln_object_retain(&cache->header);
   if (profiled) rlni_nvtx_push("replay", cache->name);
-  const rln_status status = rlni_hit_launch(entry, stream, delivery);
+  const rln_status status = rlni_hit_launch(request, entry, stream, delivery);
   if (profiled) rlni_nvtx_pop();
   if (RLNI_LIKELY(status != RLNI_WOULD_DEADLOCK)) {
     RLNI_STORE(entry->hits, RLNI_LOAD(entry->hits) + 1);
@@ -108,9 +145,11 @@ RLNI_INLINE bool rlni_hit_open_device(const rlni_request *request, rln_stream st
 
 /* As rlni_cache_serve. */
 RLNI_INLINE rln_status rlni_serve(const rlni_request *request) {
-  uint64_t hash;
+  uint64_t hash = 0;
   rln_stream stream;
-  rlni_entry *entry = rlni_hit_find(request, &hash, &stream);
+  rlni_entry *entry = request->varies ? rlni_hit_find_bound(request, &stream) : NULL;
+  const bool is_bound = entry != NULL;
+  if (!is_bound) entry = rlni_hit_find(request, &hash, &stream);
   if (RLNI_LIKELY(entry)) {
     rlni_open_device open = {entry->backend, NULL};
     rln_status status = RLNI_WOULD_DEADLOCK;
@@ -124,7 +163,7 @@ RLNI_INLINE rln_status rlni_serve(const rlni_request *request) {
   }
   /* With this copy, a hit does not have to build its request in memory. */
   const rlni_request missed = *request;
-  return rlni_cache_miss(&missed, hash);
+  return rlni_cache_miss(&missed, is_bound ? rlni_key_hash(request->key) : hash);
 }
 
 #endif

@@ -31,7 +31,11 @@ static bool reserve_chains(rlni_mentions *index, size_t count) {
 }
 
 bool rlni_mentions_add(rlni_mentions *index, rlni_entry *entry) {
-  bool listed = RLNI_PUSH(entry->mentions, (rlni_mention){entry->id, true, .entry = entry});
+  bool listed = RLNI_PUSH(entry->mentions, (rlni_mention){entry->id, RLNI_BY_ID, .entry = entry});
+  if (listed && entry->family) {
+    listed = RLNI_PUSH(entry->mentions,
+                       (rlni_mention){entry->family->hash, RLNI_BY_FAMILY, .entry = entry});
+  }
   for (rlni_reader reader = rlni_reader_of(entry->words.items, entry->words.count);
        listed && rlni_reader_next(&reader);) {
     if (reader.kind != RLNI_IDENTITY) continue;
@@ -56,8 +60,8 @@ void rlni_mentions_remove(rlni_mentions *index, rlni_entry *entry) {
   entry->mentions.count = 0;
 }
 
-rlni_entry *rlni_mentions_find(const rlni_mentions *index, uint64_t word, bool is_id) {
+rlni_entry *rlni_mentions_find(const rlni_mentions *index, uint64_t word, rlni_mention_kind kind) {
   const rlni_mention *each = index->count ? *chain_of(index, word) : NULL;
-  while (each && (each->word != word || each->is_id != is_id)) each = each->next;
+  while (each && (each->word != word || each->kind != kind)) each = each->next;
   return each ? each->entry : NULL;
 }

@@ -1,5 +1,6 @@
 /* An index of the typed keys by what can make them be forgotten: the key's id, and each object that
- * is in it by identity. With it, forgetting takes time in proportion to the keys that go.
+ * is in it by identity. With it, forgetting takes time in proportion to the keys that go. It also
+ * finds the keys of a family.
  *
  * Everything here needs the caches' lock. */
 #ifndef RLNI_CACHE_MENTIONS_H
@@ -9,9 +10,11 @@
 
 struct rlni_entry;
 
+typedef enum { RLNI_BY_OBJECT, RLNI_BY_ID, RLNI_BY_FAMILY } rlni_mention_kind;
+
 typedef struct rlni_mention {
-  uint64_t word; /* an id, or an object's address */
-  bool is_id;
+  uint64_t word; /* an object's address, an id, or a family's hash */
+  rlni_mention_kind kind;
   struct rlni_entry *entry;
   struct rlni_mention *next, **link; /* in its chain; `link` is what points to it */
 } rlni_mention;
@@ -28,7 +31,8 @@ bool rlni_mentions_add(rlni_mentions *index, struct rlni_entry *entry);
 /* Does nothing for an entry that is not in the index. */
 void rlni_mentions_remove(rlni_mentions *index, struct rlni_entry *entry);
 
-/* Any one entry that has this id or this object, or NULL. */
-struct rlni_entry *rlni_mentions_find(const rlni_mentions *index, uint64_t word, bool is_id);
+/* Any one entry that has this word, or NULL. */
+struct rlni_entry *rlni_mentions_find(const rlni_mentions *index, uint64_t word,
+                                      rlni_mention_kind kind);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cache/miss.h"
 
 #include "cache/changes.h"
+#include "cache/families.h"
 #include "cache/policy.h"
 #include "cache/update.h"
 #include "graph/retire.h"
@@ -25,7 +26,7 @@ static rln_status run_for_reason(rlni_miss *self, const rlni_refusal *refusal, u
 static rlni_graph *graph_to_check(const rlni_miss *self) {
   const rlni_request *request = self->request;
   if (!self->cache->check || !request->hooks->latest_id || request->flags) return NULL;
-  rln_call key = *request->key;
+  rln_call key = self->key;
   if (!(key.id = request->hooks->latest_id(request->context))) return NULL;
   rlni_entry *latest = rlni_entry_find(self->cache, &key, rlni_key_hash(&key));
   uint32_t lock = RLNI_ENTRY_READY;
@@ -38,13 +39,36 @@ static rlni_graph *graph_to_check(const rlni_miss *self) {
   return graph;
 }
 
+/* Whether the graph of an entry that the call has locked is one to replay, or to record again. If
+ * not, the entry is unlocked; and either the call keeps more in its key, or `invalid` has a text.
+ */
+static bool fit(rlni_miss *self, rlni_entry *entry, rlni_refusal *invalid) {
+  if (!self->varying.tensors && !self->varying.scalars) return true;
+  const rlni_graph *graph = entry->graph;
+  const uint64_t *words = self->request->key->words;
+  const rlni_fit found = rlni_bindings_fit(graph->bindings, words);
+  if (found == RLNI_FITS) rlni_family_remember(self->cache, entry);
+  self->records_again = found == RLNI_NEEDS_RECORDING && !self->cache->sealed;
+  if (found == RLNI_FITS || self->records_again) return true;
+  if (found == RLNI_INVALID) {
+    rlni_bindings_explain(graph->bindings, words, &graph->footprint.trace, invalid->text,
+                          sizeof invalid->text);
+  } else if (found == RLNI_NEEDS_VALUES || !self->varying.tensors) {
+    self->excluded.scalars = UINT64_MAX;
+  } else {
+    self->excluded.tensors = UINT64_MAX;
+  }
+  rlni_entry_unlock(self->cache, entry);
+  return false;
+}
+
 /* The caches' lock is held. If the key turns out to have a graph, this only locks its entry. */
-static rlni_decision decide(rlni_miss *self) {
+static rlni_decision decide(rlni_miss *self, rlni_refusal *invalid) {
   const rlni_request *request = self->request;
   rln_cache *cache = self->cache;
   const bool forced = request->flags & RLNI_PRECAPTURE, watches = request->hooks->watches;
   rlni_entry *entry;
-  while ((entry = rlni_entry_find(cache, request->key, self->hash)) && RLNI_LOAD(entry->lock)) {
+  while ((entry = rlni_family_find(self)) && RLNI_LOAD(entry->lock)) {
     /* A thread inside a body or a break may be what the other one is waiting for. */
     const bool may_wait = !rlni_thread.replay_depth && entry->worker != &rlni_thread;
     const bool ready = RLNI_LOAD(entry->lock) & RLNI_ENTRY_READY;
@@ -52,7 +76,8 @@ static rlni_decision decide(rlni_miss *self) {
       return (rlni_decision){RLNI_DO_UNWATCHED_WARM_UP, RLNI_REASON_NONE};
     }
     if (rlni_entry_lock_or_wait(entry, may_wait)) {
-      self->entry = entry;
+      if (fit(self, entry, invalid)) self->entry = entry;
+      if (!self->entry && !*invalid->text) continue;
       return (rlni_decision){RLNI_DO_CAPTURE, RLNI_REASON_NONE};
     }
     if (!may_wait) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_REENTERED};
@@ -61,11 +86,11 @@ static rlni_decision decide(rlni_miss *self) {
   rlni_policy_miss(cache, entry != NULL);
   rlni_graph *checked = entry ? NULL : graph_to_check(self);
   if (!entry) {
-    rlni_note_changes(cache, request->key);
+    rlni_note_changes(self);
     if (cache->sealed && !forced && !checked)
       return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_SEALED};
     if (checked) checked->references++;
-    entry = rlni_entry_add(cache, request->key, self->hash);
+    entry = rlni_family_add(self);
     if (!entry) rlni_graph_release(checked);
     if (!entry) return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_MEMORY};
     rlni_policy_count_skipped_call(cache, entry, watches);
@@ -83,12 +108,27 @@ static rlni_decision decide(rlni_miss *self) {
   return decision;
 }
 
+bool rlni_miss_change_key(rlni_miss *self) {
+  rlni_refusal invalid;
+  invalid.text[0] = '\0';
+  rlni_lock(RLNI_LOCK_CACHES);
+  rlni_entry_unlock(self->cache, self->entry);
+  self->entry = NULL;
+  self->has_pinned = false;
+  const bool records = decide(self, &invalid).action == RLNI_DO_PRECAPTURE;
+  if (self->entry) self->entry->worker = &rlni_thread;
+  rlni_unlock(RLNI_LOCK_CACHES);
+  return records;
+}
+
 RLNI_NOINLINE static rln_status decide_and_run(rlni_miss *self) {
   rln_cache *cache = self->cache;
+  rlni_refusal invalid;
+  invalid.text[0] = '\0';
   rlni_lock(RLNI_LOCK_CACHES);
-  const rlni_decision decision = decide(self);
+  const rlni_decision decision = decide(self, &invalid);
   rlni_entry *entry = self->entry;
-  const bool captured = entry && entry->state == RLNI_KEY_CAPTURED;
+  const bool captured = entry && entry->state == RLNI_KEY_CAPTURED && !self->records_again;
   const bool replays = captured && entry->until_check != 1;
   const bool warms_up =
       decision.action == RLNI_DO_UNWATCHED_WARM_UP || decision.action == RLNI_DO_WARM_UP;
@@ -98,6 +138,7 @@ RLNI_NOINLINE static rln_status decide_and_run(rlni_miss *self) {
   cache->warm_ups += warms_up && !decision.reason;
   rlni_unlock(RLNI_LOCK_CACHES);
 
+  if (*invalid.text) return rlni_fail(RLN_INVALID_ARGUMENT, "%s", invalid.text);
   if (!entry) {
     return warms_up ? rlni_miss_run_body(self, RLN_RAN_WARM_UP)
                     : rlni_miss_run_eagerly(self, decision.reason);
@@ -114,7 +155,7 @@ RLNI_NOINLINE static rln_status decide_and_run(rlni_miss *self) {
                ? rlni_miss_precapture(self)
                : rlni_miss_capture(self, captured || self->checks_another);
   rlni_lock(RLNI_LOCK_CACHES);
-  rlni_entry_unlock(cache, entry);
+  if (self->entry) rlni_entry_unlock(cache, self->entry);
   rlni_unlock(RLNI_LOCK_CACHES);
   return status;
 }
@@ -178,7 +219,7 @@ static rln_status run_on_device(rlni_miss *self) {
 
 rln_status rlni_cache_miss(const rlni_request *request, uint64_t hash) {
   rln_cache *cache = request->cache;
-  rlni_miss self = {.request = request, .cache = cache, .hash = hash};
+  rlni_miss self = {.request = request, .cache = cache, .given_hash = hash, .hash = hash};
   const rln_status status = run_on_device(&self);
   rlni_error failure;
   if (status != RLN_OK) {

@@ -9,16 +9,31 @@
 typedef struct {
   const rlni_request *request;
   rln_cache *cache;
-  uint64_t hash;
+  uint64_t given_hash; /* of the request's key */
+
+  /* The key that families.c has chosen, which is the request's without what is `varying`. */
+  rln_call key;
+  uint64_t hash, instance;
+  rlni_varying varying;
+  rlni_varying excluded; /* what this call has to keep in its key, since a graph did not fit it */
+  bool has_family;
+  bool has_pinned;    /* its run has shown that some of `varying` has to stay in the key */
+  bool records_again; /* the entry's graph has been recorded at only one address */
+
   const rlni_backend *backend; /* NULL if the device has none */
   rln_stream stream;
   rlni_entry *entry;  /* which this call has locked, or NULL */
+  uint16_t look;      /* the reason of a warm-up that looked at a dynamic scalar */
   uint16_t announced; /* a reason that this call is the first to have */
   bool retains_cache;
   bool checks_another; /* the entry has been given the graph of other guards, for check mode */
 } rlni_miss;
 
 rln_status rlni_cache_miss(const rlni_request *request, uint64_t hash);
+
+/* After a run that `has_pinned`, exchanges the call's entry for that of the key that it has now.
+ * False if that key needs no recording from this call, which may then have no entry. */
+bool rlni_miss_change_key(rlni_miss *self);
 
 /* rlni_hit_replay, for a miss that turns out to have a graph. */
 rln_status rlni_cache_replay(const rlni_request *request, rlni_entry *entry, rln_stream stream);
@@ -31,6 +46,19 @@ RLNI_INLINE void rlni_miss_retain_cache(rlni_miss *self) {
 
 RLNI_INLINE rlni_frame rlni_miss_frame(const rlni_miss *self) {
   return (rlni_frame){self->request->key->device, self->backend, self->cache, NULL, NULL};
+}
+
+/* Calls the front end's `bind` hook, if the graph needs it. The graph's entry is locked. */
+RLNI_INLINE rln_status rlni_request_bind(const rlni_request *request, const rlni_graph *graph,
+                                         bool will_run) {
+  const rlni_graph_bindings *bindings = request->hooks->bind ? graph->bindings : NULL;
+  if (!bindings || !(bindings->results.count | bindings->expressions.count)) return RLN_OK;
+  rlni_thread.replay_depth++;
+  const rln_status status =
+      request->hooks->bind(request->context, graph->result, bindings->expressions.items,
+                           will_run ? bindings->results.items : NULL);
+  rlni_thread.replay_depth--;
+  return status;
 }
 
 RLNI_INLINE void rlni_count(_Atomic uint64_t *counter) {

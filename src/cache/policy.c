@@ -9,8 +9,6 @@
  * units. So whatever the order of the keys, it is only a small share of the calls. */
 #include "cache/policy.h"
 
-#include <inttypes.h>
-
 enum {
   PRICE = 64,      /* in misses */
   WORTHWHILE = 16, /* replays after which a graph has paid for itself */
@@ -161,8 +159,7 @@ uint64_t rlni_cache_bytes(const rln_cache *cache, const rlni_graph *extra) {
 
 static uint16_t over_budget(rln_cache *cache, const rlni_graph *graph) {
   rlni_refusal refusal;
-  rlni_refusal_set(&refusal, RLN_REASON_OVER_BUDGET,
-                   "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64,
+  rlni_refusal_set(&refusal, RLN_REASON_OVER_BUDGET, RLNI_OVER_BUDGET,
                    graph->footprint.bytes + pool_bytes(graph), cache->max_bytes);
   return rlni_reasons_add(&cache->reasons, &refusal);
 }

@@ -3,7 +3,13 @@
 #ifndef RLNI_CACHE_POLICY_H
 #define RLNI_CACHE_POLICY_H
 
+#include <inttypes.h>
+
 #include "cache/cache.h"
+
+/* The text of a refusal, which takes the graph's bytes and the cache's limit. */
+#define RLNI_OVER_BUDGET \
+  "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64
 
 typedef enum {
   RLNI_DO_EAGER,

@@ -18,7 +18,7 @@ enum {
   RLNI_REASON_BACKLOG,
   RLNI_FIXED_REASONS,
   RLNI_MAX_TEXTS = 64, /* past this, the reasons with one code share an entry */
-  RLNI_MAX_REASONS = RLNI_MAX_TEXTS + RLN_REASON_HIDDEN_STATE + 1
+  RLNI_MAX_REASONS = RLNI_MAX_TEXTS + RLN_REASON_VALUE_NEEDED + 1
 };
 
 typedef struct {

@@ -1,20 +1,52 @@
 /* The runs that lead to a graph: the warm-up, the capture, and both at once in a precapture. */
-#include <inttypes.h>
-
 #include "base/nvtx.h"
+#include "cache/changes.h"
 #include "cache/check.h"
-#include "cache/miss.h"
+#include "cache/families.h"
 #include "cache/policy.h"
-#include "call/describe.h"
+#include "call/bind.h"
 #include "graph/retire.h"
 
 static bool body_was_called(const rlni_capture *capture) {
   return capture->verdict.state != RLNI_NOT_STARTED;
 }
 
+/* Tells the family what the run has pinned. If the run looked at a dynamic scalar, that is given as
+ * the call's reason. */
+static uint16_t learn_from(rlni_miss *self, rlni_binder *binder, const rlni_graph *before) {
+  rlni_refusal look;
+  const bool has_looked = rlni_binder_describe_look(binder, &self->cache->parameters, &look);
+  const rlni_varying pinned = rlni_binder_finish(binder, before);
+  uint16_t reason = RLNI_REASON_NONE;
+  rlni_lock(RLNI_LOCK_CACHES);
+  rlni_family_pin(self, pinned);
+  if (has_looked && !(binder->capture->mode & RLNI_RECORD)) {
+    rlni_miss_set_reason(self, reason = rlni_reasons_add(&self->cache->reasons, &look));
+  }
+  rlni_unlock(RLNI_LOCK_CACHES);
+  return reason;
+}
+
+static rln_status run_observed(rlni_miss *self, rlni_capture *capture) {
+  const rlni_request *request = self->request;
+  const rln_cache *cache = self->cache;
+  rlni_frame frame = rlni_miss_frame(self);
+  const bool records = capture->mode & RLNI_RECORD;
+  if (cache->profiled) rlni_nvtx_push(records ? "capture" : "warm-up", cache->name);
+  const rln_status status = rlni_capture_run(capture, &frame, request->body, request->context);
+  if (cache->profiled) rlni_nvtx_pop();
+  rlni_miss_retire(self, frame.holder, status);
+  if (records) {
+    capture->graph->result = frame.result;
+  } else {
+    rlni_miss_set_result(self, frame.result);
+  }
+  return status;
+}
+
 /* One watched or recorded run. `before` is this key's last graph or warm-up, or NULL. */
-static rln_status observe(const rlni_miss *self, unsigned mode, const rlni_graph *before,
-                          bool checks, rlni_capture *capture) {
+static rln_status observe(rlni_miss *self, unsigned mode, const rlni_graph *before, bool checks,
+                          rlni_capture *capture) {
   const rlni_request *request = self->request;
   const rlni_hooks *hooks = request->hooks;
   const rln_call *key = request->key;
@@ -31,29 +63,27 @@ static rln_status observe(const rlni_miss *self, unsigned mode, const rlni_graph
                      .last_notes = before ? before->notes : NULL,
                      .graph = rlni_graph_new(key->device, self->backend, cache),
                      .verdict = {.annotate = hooks->annotate, .context = request->context}};
+  rlni_binder binder = {capture, key, self->varying, .follows_breaks = hooks->watches};
   rln_status status = capture->graph ? RLN_OK : RLN_OUT_OF_MEMORY;
   if (status == RLN_OK) {
     rlni_capture_prepare(capture, hooks->watches);
-    rlni_declare_arguments(&cache->parameters, key, &capture->watch);
-    if (hooks->prepare) status = hooks->prepare(request->context, capture);
+    status = rlni_binder_begin(&binder, &cache->parameters, request->varies);
+    if (status == RLN_OK && hooks->prepare) status = hooks->prepare(request->context, capture);
   }
-  if (status != RLN_OK) {
+  self->has_pinned = false;
+  if (status == RLN_OK) {
+    status = run_observed(self, capture);
+    const rlni_run_state state = capture->verdict.state;
+    if (status == RLN_OK && (state == RLNI_ACCEPTED || state == RLNI_EMPTY)) {
+      self->look = learn_from(self, &binder, before);
+    }
+  } else {
     rlni_refuse_for_error(capture);
     rlni_watch_end(&capture->watch);
-    if (status == RLN_CANCELLED) return status; /* so the body must not be run eagerly either */
-    capture->verdict.state = RLNI_NOT_STARTED;
-    return RLN_OK;
+    /* After RLN_CANCELLED the body must not be run eagerly either. */
+    if (status != RLN_CANCELLED) capture->verdict.state = RLNI_NOT_STARTED, status = RLN_OK;
   }
-  rlni_frame frame = rlni_miss_frame(self);
-  if (cache->profiled) rlni_nvtx_push(mode == RLNI_RUN ? "warm-up" : "capture", cache->name);
-  status = rlni_capture_run(capture, &frame, request->body, request->context);
-  if (cache->profiled) rlni_nvtx_pop();
-  rlni_miss_retire(self, frame.holder, status);
-  if (mode == RLNI_RUN) {
-    rlni_miss_set_result(self, frame.result);
-  } else {
-    capture->graph->result = frame.result;
-  }
+  rlni_binder_clear(&binder);
   return status;
 }
 
@@ -83,9 +113,7 @@ static void count_cancelled(const rlni_miss *self) {
 static void refuse_if_over_budget(const rln_cache *cache, rlni_capture *warm_up) {
   const uint64_t bytes = warm_up->graph->footprint.bytes;
   if (!cache->max_bytes || bytes <= cache->max_bytes || cache->strict) return;
-  rlni_refuse(warm_up, RLN_REASON_OVER_BUDGET,
-              "over budget: a graph of %" PRIu64 " bytes does not fit in max_bytes=%" PRIu64, bytes,
-              cache->max_bytes);
+  rlni_refuse(warm_up, RLN_REASON_OVER_BUDGET, RLNI_OVER_BUDGET, bytes, cache->max_bytes);
 }
 
 /* Leaves the entry warm or refused; or as it was, if the body failed. */
@@ -112,7 +140,7 @@ static rln_status warm_up(rlni_miss *self, uint16_t *out_reason) {
 rln_status rlni_miss_warm_up(rlni_miss *self) {
   uint16_t reason;
   const rln_status status = warm_up(self, &reason);
-  if (!reason) return status;
+  if (!reason && !(reason = self->look)) return status;
   rlni_lock(RLNI_LOCK_CACHES);
   self->cache->warm_ups--;
   count_eager(self, reason);
@@ -141,6 +169,8 @@ static uint16_t keep(rlni_miss *self, rlni_graph *graph, bool forced) {
     if (!replaces) entry->hits_at_capture = RLNI_LOAD(entry->hits);
     entry->until_check = cache->check;
     entry->refusals = 0;
+    entry->is_precaptured |= (self->request->flags & RLNI_PRECAPTURE) != 0;
+    rlni_note_moves(self);
     RLNI_STORE(entry->last_used, RLNI_LOAD(cache->clock));
   }
   const unsigned long evicted = cache->evictions - evictions;
@@ -175,6 +205,7 @@ static void report_if_stale(rlni_miss *self, const rlni_capture *fresh) {
 static rln_status launch_once(const rlni_miss *self, rlni_graph *graph, bool run, uint32_t how) {
   const rlni_request *request = self->request;
   const rlni_delivery delivery = {request->hooks->deliver, request->context, how};
+  if (how != RLNI_RAN_PRECAPTURE) RLNI_TRY(rlni_request_bind(request, graph, run));
   RLNI_TRY(rlni_graph_submit(graph, self->stream, run, delivery));
   if (how == RLNI_RAN_PRECAPTURE && !delivery.fn) return RLN_OK;
   if (!delivery.fn) rln_object_retain(graph->result);
@@ -210,14 +241,22 @@ static rln_status after_refusal(rlni_miss *self, const rlni_capture *capture, rl
 }
 
 /* A function that set something up in its warm-up may have launched more there than it does now.
- * That is no fault, but this recording has had nothing to agree with, so the next one must. */
+ * That is no fault, but this recording has had nothing to agree with, so the next one must. Nor is
+ * it one to depend on an address that the key left out: later calls have it in their keys. */
 static bool becomes_warm_up(const rlni_miss *self, const rlni_capture *capture) {
-  if (!capture->follows_set_up || capture->verdict.refusal.reason != RLN_REASON_LAUNCHES_DIFFER) {
-    return false;
-  }
+  const rln_reason reason = capture->verdict.refusal.reason;
+  const bool differs = reason == RLN_REASON_LAUNCHES_DIFFER;
+  const bool is_warm =
+      (self->has_pinned && (differs || !reason)) || (differs && capture->follows_set_up);
+  if (!is_warm && !(differs && self->varying.tensors)) return false;
   rlni_lock(RLNI_LOCK_CACHES);
-  capture->graph->references++;
-  rlni_entry_set(self->cache, self->entry, RLNI_KEY_WARM, capture->graph);
+  if (is_warm) {
+    capture->graph->references++;
+    rlni_entry_set(self->cache, self->entry, RLNI_KEY_WARM, capture->graph);
+  } else {
+    rlni_entry_set(self->cache, self->entry, RLNI_KEY_REFUSED, NULL);
+    rlni_policy_pause(self->entry, RLNI_REASON_NONE, false);
+  }
   rlni_unlock(RLNI_LOCK_CACHES);
   return true;
 }
@@ -226,12 +265,18 @@ static rln_status fail_in_use(const rlni_miss *self) {
   return rlni_fail(RLN_INVALID_STATE, "%s", self->cache->reasons.items[RLNI_REASON_REENTERED].text);
 }
 
+/* A recording that used both a tensor and its copy is not right even for its own call. */
+static bool is_spoiled(const rlni_miss *self, const rlni_capture *capture) {
+  return self->has_pinned && self->varying.tensors && !(capture->mode & RLNI_RUN);
+}
+
 static rln_status as_warm_up(const rlni_miss *self, const rlni_capture *capture) {
   rlni_lock(RLNI_LOCK_CACHES);
   self->cache->warm_ups++;
   rlni_unlock(RLNI_LOCK_CACHES);
   self->request->outcome->how = RLN_RAN_WARM_UP;
   const bool ran = capture->mode & RLNI_RUN;
+  if (is_spoiled(self, capture)) return rlni_miss_run_body(self, RLN_RAN_WARM_UP);
   const rln_status status = launch_once(self, capture->graph, !ran, RLN_RAN_CAPTURE);
   if (status != RLNI_WOULD_DEADLOCK) return status;
   return ran ? fail_in_use(self) : rlni_miss_run_body(self, RLN_RAN_WARM_UP);
@@ -241,6 +286,7 @@ static rln_status after_capture(rlni_miss *self, const rlni_capture *capture, bo
   rln_cache *cache = self->cache;
   const uint32_t how = checks ? RLN_RAN_CHECK : RLN_RAN_CAPTURE;
   if (becomes_warm_up(self, capture)) return as_warm_up(self, capture);
+  if (is_spoiled(self, capture)) return rlni_miss_run_eagerly(self, refuse_key(self, capture));
   if (checks) report_if_stale(self, capture);
   const uint16_t reason = capture->verdict.refusal.reason ? refuse_key(self, capture)
                                                           : keep(self, capture->graph, checks);
@@ -284,33 +330,42 @@ rln_status rlni_miss_capture(rlni_miss *self, bool checks) {
   return status;
 }
 
+/* Records a key that is warm, without launching anything. The key has no graph afterwards if this
+ * gives a reason, or is cancelled, or finds that the call has another key that needs no recording.
+ */
+static rln_status record_ahead(rlni_miss *self, uint16_t *out_reason, bool *out_captured) {
+  rlni_capture capture;
+  rln_status status;
+  for (bool is_first = true;; is_first = false) {
+    if (self->has_pinned && !rlni_miss_change_key(self)) return RLN_OK;
+    status = observe(self, RLNI_RECORD, self->entry->graph, false, &capture);
+    if (status != RLN_OK || !(is_first || self->has_pinned) || !becomes_warm_up(self, &capture))
+      break;
+    rlni_graph_release(capture.graph);
+  }
+  if (status != RLN_CANCELLED) {
+    const bool forced = self->request->flags & RLNI_PRECAPTURE;
+    *out_reason = capture.verdict.refusal.reason ? refuse_key(self, &capture)
+                                                 : keep(self, capture.graph, forced);
+    *out_captured = !*out_reason;
+    status = *out_captured ? launch_once(self, capture.graph, false, RLNI_RAN_PRECAPTURE) : RLN_OK;
+  }
+  rlni_graph_release(capture.graph);
+  return status == RLNI_WOULD_DEADLOCK ? RLN_OK : status;
+}
+
 rln_status rlni_miss_precapture(rlni_miss *self) {
   uint16_t reason;
   rln_status status = warm_up(self, &reason);
   bool captured = false;
-  if (status == RLN_OK && !reason) {
-    rlni_capture capture;
-    status = observe(self, RLNI_RECORD, self->entry->graph, false, &capture);
-    if (status == RLN_OK && becomes_warm_up(self, &capture)) {
-      rlni_graph_release(capture.graph);
-      status = observe(self, RLNI_RECORD, self->entry->graph, false, &capture);
-    }
-    if (status != RLN_CANCELLED) {
-      const bool forced = self->request->flags & RLNI_PRECAPTURE;
-      reason = capture.verdict.refusal.reason ? refuse_key(self, &capture)
-                                              : keep(self, capture.graph, forced);
-      captured = !reason;
-      status = captured ? launch_once(self, capture.graph, false, RLNI_RAN_PRECAPTURE) : RLN_OK;
-      if (status == RLNI_WOULD_DEADLOCK) status = RLN_OK;
-    }
-    rlni_graph_release(capture.graph);
-  }
+  if (status == RLN_OK && !reason) status = record_ahead(self, &reason, &captured);
   self->request->outcome->how = captured ? RLN_RAN_CAPTURE : RLN_RAN_EAGERLY;
   rlni_lock(RLNI_LOCK_CACHES);
   self->cache->captures += captured;
+  self->cache->warm_ups += status == RLN_OK && !reason && !captured;
   rlni_unlock(RLNI_LOCK_CACHES);
   if (reason) count_eager(self, reason);
-  if (!reason && !captured) count_cancelled(self);
+  if (status != RLN_OK && !reason && !captured) count_cancelled(self);
   const bool fails = status == RLN_OK && reason && rlni_miss_is_strict(self, reason);
   return fails ? rlni_miss_fail_strictly(self, reason) : status;
 }

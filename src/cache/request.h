@@ -3,6 +3,7 @@
 #define RLNI_CACHE_REQUEST_H
 
 #include "relaunch/cache.h"
+#include "watch/expressions.h"
 #include "watch/refusal.h"
 
 struct rlni_capture;
@@ -19,6 +20,12 @@ typedef struct {
   /* Takes a graph's result, in place of the outcome, while no other replay can touch it. If `how`
    * is RLNI_RAN_PRECAPTURE the graph has not run, so its result holds no values yet. */
   rln_status (*deliver)(void *context, rln_object *result, uint32_t how, rln_stream stream);
+
+  /* Comes before a graph is launched or delivered, if it has expressions or makes new results. The
+   * first have this call's values. The hook makes the second, and sets their addresses; but
+   * `out_results` is NULL if the work has been done already, as it was recorded. */
+  rln_status (*bind)(void *context, rln_object *result, const rlni_expression *expressions,
+                     uint64_t *out_results);
 
   rlni_annotate annotate;
 
@@ -38,6 +45,12 @@ enum {
   RLNI_DEVICE_IS_OPEN = 4 /* the driver has just said that the key's device is current */
 };
 
+/* What one graph may leave open, for a typed key. */
+enum {
+  RLNI_VARY_DECLARED = 1, /* dynamic scalars, and the tensors of parameters that move */
+  RLNI_VARY_TENSORS = 2   /* any tensor */
+};
+
 typedef struct {
   rln_cache *cache;
   const rln_call *key; /* has been checked */
@@ -50,6 +63,7 @@ typedef struct {
   /* Optional. Where one caller of the cache remembers the entry of its last long key. If the next
    * key is the same, it does not have to be hashed. */
   struct rlni_entry *_Atomic *last_entry;
+  unsigned varies;
 } rlni_request;
 
 /* Has the effect of one run of the body: a hit, or else a miss. */

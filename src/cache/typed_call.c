@@ -1,18 +1,46 @@
 /* The front end for typed calls from C, and so from C++ and Rust. */
 #include "cache/cache.h"
 #include "cache/outcome.h"
+#include "graph/element.h"
 
-enum { INLINE_WORDS = 128, FEW_ARGUMENTS = 16 };
+enum { INLINE_WORDS = 128 };
 enum { KNOWN_FLAGS = RLN_CALL_OWN_STREAM | RLN_CALL_PRECAPTURE };
 
 typedef struct {
   const rln_typed_call *call;
   rln_typed_body body;
   void *context;
+  const rlni_parameters *parameters;
+  rln_device device;
   rlni_copied_list copied;
+  const rlni_capture *capture; /* that the cache has begun for this call, or NULL */
 } typed_run;
 
-static rln_status add_argument(rlni_call *words, const rln_argument *argument, size_t index) {
+static bool is_dynamic(const rlni_parameters *parameters, size_t index) {
+  return RLNI_UNLIKELY(parameters->has_dynamic) && index < parameters->count &&
+         (parameters->items[index].flags & RLN_PARAMETER_DYNAMIC);
+}
+
+static rln_dtype element_dtype(const rlni_cache_parameter *parameter,
+                               const rln_argument *argument) {
+  const uint8_t code = argument->type == RLN_ARGUMENT_REAL ? RLN_DTYPE_FLOAT : RLN_DTYPE_INT;
+  return parameter->dtype.bits ? parameter->dtype : (rln_dtype){code, 64, 1};
+}
+
+static rln_status add_dynamic(rlni_call *words, const rlni_cache_parameter *parameter,
+                              const rln_argument *argument, size_t index) {
+  const bool is_real = argument->type == RLN_ARGUMENT_REAL;
+  if (is_real ? element_dtype(parameter, argument).code != RLN_DTYPE_FLOAT
+              : argument->type != RLN_ARGUMENT_INTEGER) {
+    return rlni_fail(RLN_TYPE_MISMATCH, "argument %zu is dynamic, so it must be %s", index + 1,
+                     is_real ? "an integer, as its dtype is" : "an integer or a real");
+  }
+  return rlni_call_add_scalar(words, is_real ? RLNI_REAL : RLNI_INTEGER, RLNI_LABEL_DYNAMIC,
+                              argument->as.word);
+}
+
+static rln_status add_argument(rlni_call *words, const rlni_parameters *parameters,
+                               const rln_argument *argument, size_t index) {
   static const rlni_kind SCALARS[] = {[RLN_ARGUMENT_WORD] = RLNI_WORD,
                                       [RLN_ARGUMENT_INTEGER] = RLNI_INTEGER,
                                       [RLN_ARGUMENT_REAL] = RLNI_REAL};
@@ -23,6 +51,9 @@ static rln_status add_argument(rlni_call *words, const rln_argument *argument, s
                                                                             : NULL;
   if (RLNI_UNLIKELY(fault)) {
     return rlni_fail(RLN_INVALID_ARGUMENT, "argument %zu %s", index + 1, fault);
+  }
+  if (is_dynamic(parameters, index)) {
+    return add_dynamic(words, &parameters->items[index], argument, index);
   }
   if (is_tensor) return rlni_call_add_tensor(words, argument->as.tensor, argument->flags, 0);
   if (argument->type == RLN_ARGUMENT_NONE) return rlni_call_add_header(words, RLNI_NONE, 0, 0);
@@ -39,20 +70,47 @@ static rln_device device_of(const rln_typed_call *call) {
   return RLNI_CPU;
 }
 
+static rln_status note_capture(void *context, rlni_capture *capture) {
+  ((typed_run *)context)->capture = capture;
+  return RLN_OK;
+}
+
+/* `elements` has room for a tensor at the index of each argument. */
+static rln_status replace_dynamic(const typed_run *self, rln_argument *arguments,
+                                  rln_tensor *elements) {
+  const bool is_recorded = self->capture && self->capture == rlni_thread.capture;
+  uint32_t input = 0;
+  for (size_t i = 0; i < self->call->argument_count; i++) {
+    if (!is_dynamic(self->parameters, i)) continue;
+    const rln_value number = {
+        arguments[i].type == RLN_ARGUMENT_REAL ? RLN_TYPE_FLOAT : RLN_TYPE_INT,
+        .as.integer = arguments[i].as.integer};
+    elements[i] = (rln_tensor){.device = self->device,
+                               .dtype = element_dtype(&self->parameters->items[i], &arguments[i])};
+    RLNI_TRY(rlni_element_of(self->device, elements[i].dtype, &number, is_recorded ? ++input : 0,
+                             UINT32_MAX, (uint32_t)i + 1, &elements[i].data));
+    arguments[i] =
+        (rln_argument){RLN_ARGUMENT_TENSOR, RLN_ARGUMENT_READ_ONLY, .as.tensor = &elements[i]};
+  }
+  return RLN_OK;
+}
+
 static rln_status run_body(void *context, rln_stream stream) {
   const typed_run *self = context;
   const rln_typed_call *call = self->call;
-  if (!self->copied.count) return self->body(self->context, stream, call->arguments);
-  rln_argument few[FEW_ARGUMENTS];
-  const size_t size = call->argument_count * sizeof *few;
-  rln_argument *arguments = size <= sizeof few ? few : malloc(size);
+  const size_t count = call->argument_count;
+  if (!count || (!self->copied.count && !self->parameters->has_dynamic)) {
+    return self->body(self->context, stream, call->arguments);
+  }
+  rln_argument *arguments = malloc(count * (sizeof(rln_argument) + sizeof(rln_tensor)));
   if (!arguments) return rlni_out_of_memory();
-  memcpy(arguments, call->arguments, size);
+  memcpy(arguments, call->arguments, count * sizeof *arguments);
   for (size_t i = 0; i < self->copied.count; i++) {
     arguments[self->copied.items[i].parameter].as.tensor = &self->copied.items[i].buffer;
   }
-  const rln_status status = self->body(self->context, stream, arguments);
-  if (arguments != few) free(arguments);
+  rln_status status = replace_dynamic(self, arguments, (rln_tensor *)(arguments + count));
+  if (status == RLN_OK) status = self->body(self->context, stream, arguments);
+  free(arguments);
   return status;
 }
 
@@ -116,12 +174,14 @@ static rln_status trim_result(rlni_copies *copies, rln_object **result, int dept
 
 static rln_status serve(rln_cache *cache, typed_run *self, const rlni_call *words,
                         rln_device device, const rlni_refusal *refusal, rln_outcome *outcome) {
-  static const rlni_hooks no_hooks;
+  static const rlni_hooks hooks = {.prepare = note_capture};
   const rln_typed_call *call = self->call;
   const rln_call key = rlni_call_key(words, device, call->id, call->flags & RLN_CALL_OWN_STREAM);
   const unsigned flags = call->flags & RLN_CALL_PRECAPTURE ? RLNI_PRECAPTURE : 0;
-  return rlni_cache_serve(
-      &(rlni_request){cache, &key, flags, &no_hooks, run_body, self, outcome, refusal, NULL});
+  const bool varies =
+      (cache->parameters.has_moving || cache->parameters.has_dynamic) && !cache->updates;
+  return rlni_cache_serve(&(rlni_request){cache, &key, flags, &hooks, run_body, self, outcome,
+                                          refusal, NULL, varies ? RLNI_VARY_DECLARED : 0});
 }
 
 static rln_status serve_with_copies(rln_cache *cache, typed_run *self, rlni_call *words,
@@ -169,13 +229,13 @@ rln_status rln_cache_call(rln_cache *cache, const rln_typed_call *call, rln_type
   rln_outcome outcome = {0};
   rln_status status = check_call(cache, call, body);
   for (size_t i = 0; status == RLN_OK && i < call->argument_count; i++) {
-    status = add_argument(&words, &call->arguments[i], i);
+    status = add_argument(&words, &cache->parameters, &call->arguments[i], i);
   }
   if (status == RLN_OK) {
-    typed_run self = {call, body, context, {0}};
+    typed_run self = {call, body, context, &cache->parameters, .device = device_of(call)};
     status = cache->parameters.has_copies
-                 ? serve_with_copies(cache, &self, &words, device_of(call), &outcome)
-                 : serve(cache, &self, &words, device_of(call), NULL, &outcome);
+                 ? serve_with_copies(cache, &self, &words, self.device, &outcome)
+                 : serve(cache, &self, &words, self.device, NULL, &outcome);
   }
   rlni_call_end(&words);
   rlni_outcome_hand_over(&outcome, out_outcome);

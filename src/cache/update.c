@@ -39,7 +39,7 @@ static rlni_decision decide(const update *self) {
   if (cache->sealed && !self->forced && !(entry && entry->state == RLNI_KEY_CAPTURED)) {
     return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_SEALED};
   }
-  if (!entry && !(entry = rlni_entry_add(cache, &self->key, self->hash))) {
+  if (!entry && !(entry = rlni_entry_add(cache, &self->key, self->hash, NULL))) {
     return (rlni_decision){RLNI_DO_EAGER, RLNI_REASON_MEMORY};
   }
   if (entry->state != RLNI_KEY_CAPTURED) rlni_entry_touch(cache, entry);

@@ -40,7 +40,8 @@ typedef enum {
   RLNI_EXPLICIT,
   RLNI_IMPLICIT_KEY,
   RLNI_IMPLICIT_MODE,
-  RLNI_IMPLICIT_SHAPE
+  RLNI_IMPLICIT_SHAPE,
+  RLNI_IMPLICIT_GUARDED /* a tensor that the function finds for itself */
 } rlni_implicit;
 
 /* A tensor's header has its lowest bit set. Any other is kind << 1 | label << 8 | size << 32. */
@@ -52,7 +53,8 @@ enum {
   RLNI_HEADER_TYPE_SHIFT = 10,  /* 8 bits, of the device */
   RLNI_HEADER_ID_SHIFT = 18,    /* 12 bits */
   RLNI_HEADER_LABEL_SHIFT = 30, /* 2 bits; the dtype has the upper 32 */
-  RLNI_MAX_LABEL = (1 << 24) - 1
+  RLNI_MAX_LABEL = (1 << 24) - 1,
+  RLNI_LABEL_DYNAMIC = 1 << 23 /* on an integer or a real whose value need not be in the key */
 };
 
 typedef struct {

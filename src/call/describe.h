@@ -1,16 +1,19 @@
-/* Tells the rest of the core what a key's words mean. */
+/* Says in words how a call differs from another. */
 #ifndef RLNI_CALL_DESCRIBE_H
 #define RLNI_CALL_DESCRIBE_H
 
 #include "call/parameters.h"
-#include "watch/watch.h"
 
-/* Says what it means that this word of the key changed: "argument 'x' changed address". */
-void rlni_describe_change(const rlni_parameters *parameters, const rln_call *key, size_t word,
-                          char *out_text, size_t capacity);
+/* What a parameter could be declared as, so that a change to its argument would not matter. */
+typedef enum {
+  RLNI_NO_REMEDY,
+  RLNI_REMEDY_DYNAMIC,
+  RLNI_REMEDY_COPY,
+  RLNI_REMEDY_BUCKETS
+} rlni_remedy;
 
-/* Declares each of the call's tensors to a run as an argument. */
-void rlni_declare_arguments(const rlni_parameters *parameters, const rln_call *key,
-                            rlni_watch *watch);
+/* Writes what it means that this word of the key changed, as in "argument 'x' changed shape". */
+rlni_remedy rlni_describe_change(const rlni_parameters *parameters, const rln_call *key,
+                                 size_t word, char *out_text, size_t capacity);
 
 #endif

@@ -2,9 +2,14 @@
 
 #include <stdio.h>
 
+#include "base/dtype.h"
 #include "base/error.h"
+#include "watch/expressions.h"
 
-enum { KNOWN_FLAGS = RLN_PARAMETER_COPY | RLNI_PARAMETER_KEYWORD_ONLY | RLNI_PARAMETER_REST };
+enum {
+  KNOWN_FLAGS = RLN_PARAMETER_COPY | RLN_PARAMETER_MOVES | RLN_PARAMETER_DYNAMIC |
+  RLNI_PARAMETER_KEYWORD_ONLY | RLNI_PARAMETER_REST
+};
 
 /* Zeros that last as long as the parameters. NULL, with the error set, if memory ran out. */
 static void *allocate(rlni_parameters *self, size_t count, size_t size) {
@@ -78,7 +83,23 @@ static rln_status add_parameter(rlni_parameters *self, const rln_parameter *give
                      "parameter '%s' is padded, so it needs a fill: an int, a bool or a float",
                      name);
   }
+  const bool is_dynamic = given->flags & RLN_PARAMETER_DYNAMIC;
+  if (is_dynamic &&
+      (given->padded_count || (given->flags & (RLN_PARAMETER_COPY | RLN_PARAMETER_MOVES)))) {
+    return rlni_fail(RLN_INVALID_ARGUMENT,
+                     "parameter '%s' is dynamic, which is for a number, and is also copied, padded "
+                     "or moving, which is for a tensor",
+                     name);
+  }
+  if (is_dynamic && given->dtype.bits && !rlni_is_number(given->dtype)) {
+    return rlni_fail(RLN_INVALID_ARGUMENT,
+                     "dynamic parameter '%s' can be an integer type, float32 or float64, not %s",
+                     name, rlni_dtype_name(given->dtype).text);
+  }
   rlni_cache_parameter *parameter = &self->items[self->count++];
+  parameter->dtype = given->dtype;
+  self->has_moving |= (given->flags & RLN_PARAMETER_MOVES) != 0;
+  self->has_dynamic |= is_dynamic;
   parameter->flags = given->flags | (given->padded_count ? RLN_PARAMETER_COPY : 0);
   parameter->padded_count = given->padded_count;
   parameter->fill = given->fill;
@@ -162,7 +183,8 @@ rlni_argument_name rlni_argument_name_of(const rlni_parameters *parameters,
   static const char *const IMPLICIT[] = {
       [RLNI_IMPLICIT_KEY] = "the value of key=",
       [RLNI_IMPLICIT_MODE] = "the framework's autocast, grad or training mode",
-      [RLNI_IMPLICIT_SHAPE] = "the symbolic shape"};
+      [RLNI_IMPLICIT_SHAPE] = "the symbolic shape",
+      [RLNI_IMPLICIT_GUARDED] = "a tensor that the function reads"};
   rlni_argument_name out;
   const rlni_cache_parameter *parameter = rlni_parameter_of(parameters, reader);
   const char *rest = parameter ? NULL : name_of_rest(parameters);

@@ -1,4 +1,4 @@
-/* A cache's parameters: their names, and how each is copied and padded. They never change. */
+/* A cache's parameters: their names, and how each may vary. They never change. */
 #ifndef RLNI_CALL_PARAMETERS_H
 #define RLNI_CALL_PARAMETERS_H
 
@@ -24,6 +24,7 @@ typedef struct {
   const rlni_bucket_dimension *padded;
   size_t padded_count;
   rln_value fill;
+  rln_dtype dtype;
 } rlni_cache_parameter;
 
 typedef struct {
@@ -33,7 +34,7 @@ typedef struct {
   size_t bucket_count;
   const rlni_bucket_dimension *trim;
   size_t trim_count;
-  bool has_copies;
+  bool has_copies, has_moving, has_dynamic;
   rlni_holds memory; /* of all the above */
 } rlni_parameters;
 

@@ -41,6 +41,11 @@ RLNI_INLINE bool rlni_reader_is_read_only(const rlni_reader *reader) {
   return reader->words[reader->at] & RLNI_HEADER_READ_ONLY;
 }
 
+RLNI_INLINE bool rlni_reader_is_dynamic(const rlni_reader *reader) {
+  return (reader->kind == RLNI_INTEGER || reader->kind == RLNI_REAL) &&
+         (reader->words[reader->at] & rlni_header(RLNI_NONE, RLNI_LABEL_DYNAMIC, 0));
+}
+
 /* For the kinds from RLNI_WORD to RLNI_IDENTITY. */
 RLNI_INLINE uint64_t rlni_reader_scalar(const rlni_reader *reader) {
   return reader->words[reader->at + 1];

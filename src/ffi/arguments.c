@@ -27,9 +27,9 @@ RLNI_INLINE bool is_above_int64(const rln_value *value) {
   return value->as.integer < 0 && value->small_length == RLN_INT_IS_UNSIGNED;
 }
 
-/* A complex number is aligned as its parts are. Void, and an empty tensor, need no alignment. */
+/* An empty tensor needs no alignment. */
 RLNI_COLD static bool is_misaligned(rln_dtype wanted, const rln_tensor *tensor) {
-  const unsigned alignment = wanted.bits / (wanted.code == RLN_DTYPE_COMPLEX ? 16U : 8U);
+  const unsigned alignment = rlni_alignment_of(wanted);
   const rlni_span span = rlni_tensor_span(tensor);
   return alignment && span.begin != span.end &&
          ((uintptr_t)tensor->data + tensor->byte_offset) % alignment;

@@ -85,6 +85,7 @@ static rln_status launch_on_cpu(kernel *self, const rlni_host_launch *launch, rl
     status = rlni_launch_keep(launch, object, args, NULL, &running);
   if (status == RLN_OK) {
     status = rlni_host_submit(action, stream, &running, &recorded);
+    if (capture && self->signature) rlni_launch_note_words(capture, self->signature, args);
   } else if (capture) {
     rlni_refuse_for_error(capture);
   }

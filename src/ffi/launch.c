@@ -65,6 +65,10 @@ rln_status rlni_launch_place(const char *name, rlni_values args, rlni_placement 
   return place(name, args, 0, out_placement);
 }
 
+static uint32_t conversion_at(const rlni_capture *capture, int64_t index) {
+  return capture->watch.uses.conversions ? capture->watch.uses.conversions[index] : 0;
+}
+
 static void watch(rlni_capture *capture, uint32_t position, const rln_value *given) {
   const rln_value value = rlni_value_unmoved(given);
   const rln_tensor *tensor = rlni_tensor_of(&value);
@@ -74,6 +78,9 @@ static void watch(rlni_capture *capture, uint32_t position, const rln_value *giv
   if (tensor) {
     rlni_watch_tensor(&capture->watch, position, tensor,
                       value.type_index == RLN_TYPE_TENSOR ? value.as.object : NULL);
+    if (!capture->backend->patches_launches) {
+      rlni_uses_pin(&capture->watch.uses, rlni_tensor_span(tensor));
+    }
     return;
   }
   if (value.type_index == RLN_TYPE_ARRAY) {
@@ -90,14 +97,18 @@ static void watch(rlni_capture *capture, uint32_t position, const rln_value *giv
   } else if (value.type_index == RLN_TYPE_FLOAT) {
     kind = RLNI_TRACE_FLOAT;
   } else if (value.type_index == RLN_TYPE_POINTER || value.type_index >= RLN_TYPE_OBJECT) {
-    /* The kernel may write anywhere through this argument, so memory is no longer hashed. */
-    rlni_watch_stop_hashing(&capture->watch);
+    rlni_watch_lose_track(&capture->watch); /* the kernel may reach anything through it */
     kind = RLNI_TRACE_ADDRESS;
     if (value.type_index != RLN_TYPE_POINTER) {
       rlni_capture_keep(capture, value.as.object);
     }
   }
-  rlni_watch_scalar(&capture->watch, position, kind, bits);
+  const uint32_t conversion = conversion_at(capture, position - 1);
+  if (conversion) {
+    rlni_watch_dynamic(&capture->watch, position, kind, bits, conversion);
+  } else {
+    rlni_watch_scalar(&capture->watch, position, kind, bits);
+  }
 }
 
 void rlni_launch_watch(rlni_capture *capture, rlni_values args) {
@@ -112,6 +123,21 @@ void rlni_launch_written(rlni_capture *capture, const rln_value *argument, bool 
   if (tensor) rlni_watch_written(&capture->watch, rlni_tensor_span(tensor), queued);
   const rlni_values inner = items_of(&value);
   for (int32_t i = 0; i < inner.count; i++) rlni_launch_written(capture, &inner.items[i], queued);
+}
+
+void rlni_launch_note_words(rlni_capture *capture, const rlni_signature *signature,
+                            rlni_values args) {
+  rlni_uses *uses = &capture->watch.uses;
+  rlni_c_call *recorded = (rlni_c_call *)uses->recorded_args;
+  for (int32_t i = 0; recorded && i < args.count; i++) {
+    const rlni_parameter *parameter = &signature->parameters[i];
+    const rln_tensor *tensor = rlni_tensor_of(&args.items[i]);
+    rlni_patch patch = {&recorded->words[parameter->slot], .conversion = conversion_at(capture, i),
+                        .launch = (uint32_t)capture->launches - 1, .position = (uint32_t)i + 1};
+    if (tensor) patch.span = rlni_tensor_span(tensor);
+    if (patch.span.begin != patch.span.end) patch.alignment = rlni_alignment_of(parameter->dtype);
+    if (tensor || patch.conversion) rlni_uses_patch(uses, patch);
+  }
 }
 
 /* This header is followed by the launch's own bytes and, for a packed call, by views of `owned`. */
@@ -138,9 +164,10 @@ static bool describes(const rln_object *description, const rln_tensor *tensor) {
                     !memcmp(known->strides, tensor->strides, size)));
 }
 
-/* Launches of one tensor share its description, so that a replay finds it in the processor's
- * cache. */
-static rln_status describe(const rln_tensor *tensor, rlni_capture *recording, rln_value *out) {
+/* A tensor object of the graph's own, whose address can be patched. Launches of one tensor share
+ * it, so that a replay finds it in the processor's cache. `owner` may be NULL. */
+static rln_status describe(const rln_tensor *tensor, rln_object *owner, rlni_capture *recording,
+                           rln_value *out) {
   rlni_watch *watch = &recording->watch;
   const uint64_t hash = rlni_hash(0, (const void *)&tensor->data, sizeof tensor->data);
   rln_object **shared = &watch->descriptions[hash % RLNI_COUNT(watch->descriptions)];
@@ -148,7 +175,10 @@ static rln_status describe(const rln_tensor *tensor, rlni_capture *recording, rl
   if (description && describes(description, tensor)) {
     rln_object_retain(description);
   } else {
-    RLNI_TRY(rln_tensor_wrap(tensor, NULL, NULL, &description));
+    RLNI_TRY(rln_tensor_wrap(tensor, owner, owner ? rlni_object_drop : NULL, &description));
+    rln_object_retain(owner);
+    uint64_t *address = (uint64_t *)&((rln_tensor *)(description + 1))->data;
+    rlni_uses_patch(&watch->uses, (rlni_patch){address, .span = rlni_tensor_span(tensor)});
     rlni_watch_keep(watch, &watch->run_holds, description);
     if (!rlni_is_refused(recording)) *shared = description;
   }
@@ -159,9 +189,12 @@ static rln_status describe(const rln_tensor *tensor, rlni_capture *recording, rl
 static rln_status own(const rln_value *given, rlni_capture *recording, rln_value *out) {
   const rln_value value = rlni_value_unmoved(given);
   const rln_tensor *tensor = rlni_tensor_of(&value);
-  if (recording && tensor &&
-      rlni_watch_classify(&recording->watch, rlni_tensor_span(tensor)) == RLNI_MEMORY_ARGUMENT) {
-    return describe(tensor, recording, out);
+  const rlni_memory_kind kind =
+      recording && tensor ? rlni_watch_classify(&recording->watch, rlni_tensor_span(tensor))
+                          : RLNI_MEMORY_OUTSIDE;
+  if (kind != RLNI_MEMORY_OUTSIDE) {
+    const bool is_held = kind != RLNI_MEMORY_ARGUMENT && value.type_index == RLN_TYPE_TENSOR;
+    return describe(tensor, is_held ? value.as.object : NULL, recording, out);
   }
   const rlni_values inner = items_of(&value);
   if (!recording || !inner.count) return rln_value_own(&value, out);
@@ -213,6 +246,11 @@ rln_status rlni_launch_keep(const rlni_host_launch *launch, rln_object *kernel, 
       return status;
     }
     if (packed) views[self->count] = view_as(given->type_index, &self->owned[self->count]);
+    const uint32_t conversion = recording ? conversion_at(recording, self->count) : 0;
+    if (conversion) {
+      uint64_t *word = (uint64_t *)&views[self->count].as.integer;
+      rlni_uses_patch(&recording->watch.uses, (rlni_patch){word, .conversion = conversion});
+    }
   }
   *out_launch = (rlni_host_launch){launch->fn, copy, size, .keep = &self->header};
   return RLN_OK;

@@ -4,6 +4,7 @@
 #define RLNI_FFI_LAUNCH_H
 
 #include "ffi/function.h"
+#include "ffi/signature.h"
 #include "graph/capture.h"
 
 typedef struct {
@@ -31,9 +32,13 @@ rln_status rlni_launch_place(const char *name, rlni_values args, rlni_placement 
 void rlni_launch_watch(rlni_capture *capture, rlni_values args);
 void rlni_launch_written(rlni_capture *capture, const rln_value *argument, bool queued);
 
+/* Comes after the launch of a C function has been recorded, and notes where its arguments are. */
+void rlni_launch_note_words(rlni_capture *capture, const rlni_signature *signature,
+                            rlni_values args);
+
 /* Copies `launch` into a new object that also holds `kernel` and `args`. With `recording`, tensors
  * that are arguments of the graphed call are only described, so that the graph does not keep them
- * alive. The caller releases the copy's `keep`. */
+ * alive, and can move them. The caller releases the copy's `keep`. */
 rln_status rlni_launch_keep(const rlni_host_launch *launch, rln_object *kernel, rlni_values args,
                             rlni_capture *recording, rlni_host_launch *out_launch);
 

@@ -23,6 +23,11 @@ typedef struct {
   char name[24];
 } rlni_parameter;
 
+/* Of a pointer to `dtype`. A complex number is aligned as its parts are, and void gives 0. */
+RLNI_INLINE unsigned rlni_alignment_of(rln_dtype dtype) {
+  return dtype.bits / (dtype.code == RLN_DTYPE_COMPLEX ? 16U : 8U);
+}
+
 /* A call that is ready to be made. Only the words in use have to be copied. */
 typedef struct {
   void (*address)(void);

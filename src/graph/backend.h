@@ -47,6 +47,9 @@ typedef struct rlni_backend {
   /* Work can be run as it is recorded, so a capture that is refused never needs a second run. Such
    * a back end captures on the caller's stream, and forks.c follows its events. */
   bool runs_while_recording;
+  /* Every launch passes through us, and the back end notes which of its recorded words are
+   * addresses and dynamic scalars. A graph can then be bound to others: see bindings.h. */
+  bool patches_launches;
   bool default_stream_is_inline; /* work on NULL has ended when its launch returns */
   /* The driver never lets two launches of one executable overlap, and lets a launch finish even if
    * its executable is destroyed. */
@@ -96,7 +99,8 @@ typedef struct rlni_backend {
 
   /* Only the host's back end has these. */
   rln_status (*run_host)(rln_stream stream, const rlni_host_launch *launch);
-  rln_status (*record_host)(void *recording, const rlni_host_launch *launch);
+  /* Gives where the recording keeps the launch's arguments. */
+  rln_status (*record_host)(void *recording, const rlni_host_launch *launch, char **out_args);
 
   /* Optional. Needed where the back end sees launches by itself: comes before a warm-up that is
    * watched, and fails if some launch could go unseen. */

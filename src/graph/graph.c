@@ -34,14 +34,28 @@ rln_status rlni_graph_record_use(rlni_graph *graph, rln_stream stream, rln_statu
   return status == RLN_OK ? record_use(graph, stream) : record_failed_use(graph, stream, status);
 }
 
+RLNI_INLINE rln_status run_tree(rlni_graph *graph, rln_stream stream) {
+  return graph->only_exec ? graph->backend->launch(graph->only_exec, stream)
+                          : rlni_node_run(&graph->root, graph->backend, graph->device, stream);
+}
+
+/* The segments before a break that fails have run, so what they wrote is still copied back. */
+RLNI_NOINLINE static rln_status bind_and_run(rlni_graph *graph, rln_stream stream) {
+  RLNI_TRY(rlni_bindings_begin(graph->bindings, graph->backend, stream));
+  const rln_status status = run_tree(graph, stream);
+  if (RLNI_LIKELY(status == RLN_OK))
+    return rlni_bindings_end(graph->bindings, graph->backend, stream);
+  rlni_error first;
+  rlni_error_take(status, &first);
+  rlni_bindings_end(graph->bindings, graph->backend, stream);
+  return rlni_error_raise(&first);
+}
+
 RLNI_INLINE rln_status run_and_deliver(rlni_graph *graph, rln_stream stream, bool run,
                                        rlni_delivery delivery) {
   rln_status status = RLN_OK;
   rlni_thread.replay_depth++;
-  if (run) {
-    status = graph->only_exec ? graph->backend->launch(graph->only_exec, stream)
-                              : rlni_node_run(&graph->root, graph->backend, graph->device, stream);
-  }
+  if (run) status = graph->bindings ? bind_and_run(graph, stream) : run_tree(graph, stream);
   if (status == RLN_OK && delivery.fn) {
     status = delivery.fn(delivery.context, graph->result, delivery.how, stream);
   }

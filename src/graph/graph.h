@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/object.h"
+#include "graph/bindings.h"
 #include "graph/node.h"
 #include "graph/order.h"
 #include "watch/watch.h"
@@ -16,13 +17,15 @@ typedef struct rlni_graph {
   void *only_exec;  /* is set if the whole tree is one segment that the back end launches */
   rlni_steps steps; /* and this is, if that segment is host work and `order` is not shared */
   rln_object *result;
+  rlni_graph_bindings *bindings; /* NULL if every replay does exactly the same */
   /* The driver keeps its launches apart, and it holds no memory that they use. So nothing ever has
    * to wait for a replay, and none records an event. */
   bool needs_no_event;
   rln_device device;
   rlni_node root;
   rlni_footprint footprint;
-  rln_object *notes; /* the front end's, for the next run of this key */
+  RLNI_VECTOR(uint64_t) call; /* the words of the call that was run, if any of them may vary */
+  rln_object *notes;          /* the front end's, for the next run of this key */
   size_t launches;
   bool adopted;      /* a framework recorded it */
   const void *owner; /* the cache, which is only compared */
@@ -51,6 +54,7 @@ RLNI_INLINE rln_status rlni_graph_launch(rlni_graph *graph, rln_stream stream,
   if (!graph->steps.begin || stream || graph->order->last_stream) {
     return rlni_graph_submit(graph, stream, true, delivery);
   }
+  if (graph->bindings) rlni_bindings_write(graph->bindings);
   rlni_thread.replay_depth++;
   rln_status status = rlni_steps_run(graph->steps);
   if (delivery.fn && RLNI_LIKELY(status == RLN_OK)) {

@@ -6,9 +6,11 @@ rln_status rlni_host_submit(unsigned action, rln_stream stream, const rlni_host_
                             const rlni_host_launch *recorded) {
   const rlni_backend *cpu = rlni_host_backend();
   rlni_capture *capture = rlni_thread.capture;
+  if (capture) capture->watch.uses.recorded_args = NULL;
   if (action & RLNI_RUN) RLNI_TRY(rlni_capture_check_launch(cpu->run_host(stream, launch)));
   if ((action & RLNI_RECORD) && !rlni_is_refused(capture) &&
-      cpu->record_host(capture->recording, recorded) != RLN_OK) {
+      cpu->record_host(capture->recording, recorded, &capture->watch.uses.recorded_args) !=
+          RLN_OK) {
     rlni_refuse_for_error(capture);
   }
   return RLN_OK;
@@ -51,12 +53,22 @@ rln_status rlni_submit_fill(unsigned action, rln_device device, rln_stream strea
 }
 
 /* A launch that takes bare addresses may write anywhere, so memory is no longer hashed. */
-static unsigned admit_raw(rln_device device, rln_stream stream, const char *name,
-                          const void *identity) {
+static unsigned admit_raw(rln_device device, rln_stream stream, const char *name) {
   rlni_capture *capture = rlni_thread.capture;
   if (!capture) return RLNI_RUN;
   rlni_watch_stop_hashing(&capture->watch);
-  return rlni_capture_admit(capture, device, stream, name, identity);
+  return rlni_capture_admit(capture, device, stream, name, NULL);
+}
+
+/* `offset` is that of the address in the arguments of the copy or fill that has just been made. */
+static void note_use(rln_device device, size_t offset, const void *memory, size_t size) {
+  if (!rlni_thread.capture) return;
+  rlni_watch *watch = &rlni_thread.capture->watch;
+  const size_t extent = rlni_device_has(device, RLNI_DEVICE_HAS_ADDRESSES) ? size : 1;
+  const rlni_span span = {(uintptr_t)memory, (uintptr_t)memory + extent};
+  if (rlni_watch_classify(watch, span) < RLNI_MEMORY_TEMPORARY)
+    rlni_uses_add(&watch->uses, span, 0);
+  if (rlni_is_host(device)) rlni_uses_patch_address(&watch->uses, offset, span);
 }
 
 static void trace_transfer(const void *to, rlni_trace_kind source_kind, uint64_t source,
@@ -72,10 +84,13 @@ rln_status rln_copy(rln_device device, rln_stream stream, void *to, const void *
   if (!size) return RLN_OK;
   RLNI_REQUIRE(to && from);
   RLNI_TRY(rlni_device_check(device.type, device.id));
-  const unsigned action = admit_raw(device, stream, "copy", NULL);
+  const unsigned action = admit_raw(device, stream, "copy");
   trace_transfer(to, RLNI_TRACE_ADDRESS, (uintptr_t)from, size);
-  return rlni_submit_copy(action, device, stream,
-                          &(rlni_copy){to, from, size, 1, size, size, 0, 0});
+  RLNI_TRY(
+      rlni_submit_copy(action, device, stream, &(rlni_copy){to, from, size, 1, size, size, 0, 0}));
+  note_use(device, offsetof(rlni_copy, to), to, size);
+  note_use(device, offsetof(rlni_copy, from), from, size);
+  return RLN_OK;
 }
 
 rln_status rln_fill(rln_device device, rln_stream stream, void *to, const void *pattern,
@@ -92,9 +107,11 @@ rln_status rln_fill(rln_device device, rln_stream stream, void *to, const void *
   }
   rlni_fill fill = {to, 0, pattern_size, count, 0};
   memcpy(&fill.pattern, pattern, pattern_size);
-  const unsigned action = admit_raw(device, stream, "fill", NULL);
+  const unsigned action = admit_raw(device, stream, "fill");
   trace_transfer(to, RLNI_TRACE_WORD64, fill.pattern, pattern_size * count);
-  return rlni_submit_fill(action, device, stream, &fill);
+  RLNI_TRY(rlni_submit_fill(action, device, stream, &fill));
+  note_use(device, offsetof(rlni_fill, to), to, pattern_size * count);
+  return RLN_OK;
 }
 
 rln_status rln_launch_host(rln_stream stream, void (*fn)(void *args), const void *args,
@@ -106,7 +123,8 @@ rln_status rln_launch_host(rln_stream stream, void (*fn)(void *args), const void
   if (!capture) return rlni_host_backend()->run_host(stream, &launch);
   const void *identity;
   memcpy((void *)&identity, (const void *)&fn, sizeof identity);
-  const unsigned action = admit_raw(RLNI_CPU, stream, NULL, identity);
+  rlni_watch_lose_track(&capture->watch);
+  const unsigned action = rlni_capture_admit(capture, RLNI_CPU, stream, NULL, identity);
   for (size_t offset = 0; !rlni_is_refused(capture) && offset < size; offset += 8) {
     rlni_trace_add_bytes(&capture->graph->footprint.trace, (uint32_t)(offset / 8 + 1),
                          (const char *)args + offset, size - offset < 8 ? size - offset : 8,

@@ -78,6 +78,8 @@ static bool destroy(rlni_graph *graph, bool wait) {
   if (!destroy_segments(graph, wait) && !(wait && destroy_segments(graph, wait))) return false;
   rln_object_release(graph->result);
   rln_object_release(graph->notes);
+  rlni_bindings_free(graph->bindings);
+  free(graph->call.items);
   rlni_footprint_clear(&graph->footprint);
   rln_object_release((rln_object *)graph->order);
   rlni_node_clear(&graph->root, NULL);

@@ -196,10 +196,18 @@ static rln_status submit(const plan *work, const rln_tensor *to, rln_object *to_
     }
   }
   if (!rlni_is_host(to->device)) {
+    if (capture && !capture->backend->patches_launches) {
+      rlni_uses_pin(&capture->watch.uses, rlni_tensor_span(to));
+      if (from) rlni_uses_pin(&capture->watch.uses, rlni_tensor_span(from));
+    }
     return from ? copy_on_device(&where, work) : fill_on_device(&where, work);
   }
   const rln_status status = submit_to_host(&where, work, to_owner, from_owner);
-  if (capture) rlni_watch_written(&capture->watch, rlni_tensor_span(to), where.stream);
+  if (!capture) return status;
+  rlni_uses *uses = &capture->watch.uses;
+  rlni_uses_patch_address(uses, offsetof(plan, to), rlni_tensor_span(to));
+  if (from) rlni_uses_patch_address(uses, offsetof(plan, from), rlni_tensor_span(from));
+  rlni_watch_written(&capture->watch, rlni_tensor_span(to), where.stream);
   return status;
 }
 

@@ -130,9 +130,16 @@ static const rlni_hooks FOR_CONTEXT = {.watches = true, .prepare = prepare, .del
 
 RLNI_INLINE rlni_request request_of(run *self, const rlni_hooks *hooks, unsigned flags) {
   const rlni_region *region = self->region;
-  return (rlni_request){region->cache,  &self->key, RLNI_PRECAPTURE_IF_NEW | flags,
-                        hooks,          body,       self,
-                        &self->outcome, NULL,       region->last_entry};
+  return (rlni_request){region->cache,
+                        &self->key,
+                        RLNI_PRECAPTURE_IF_NEW | flags,
+                        hooks,
+                        body,
+                        self,
+                        &self->outcome,
+                        NULL,
+                        region->last_entry,
+                        0};
 }
 
 static rln_status serve(run *self, const rlni_refusal *refusal) {

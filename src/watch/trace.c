@@ -96,7 +96,7 @@ static value_text format_value(const rlni_trace_argument *argument, uint64_t oth
   const uint64_t bits = argument->bits, sample = bits ? bits : other;
   const uint32_t kind = argument->kind;
   const bool untyped = kind >= RLNI_TRACE_WORD32 && kind <= RLNI_TRACE_MEMBER;
-  if (argument->temporary) {
+  if (argument->name && argument->name < RLNI_NAME_OF_EXPRESSION) {
     snprintf(out.text, sizeof out.text, "a temporary at 0x%" PRIx64, bits);
   } else if (kind == RLNI_TRACE_FLOAT || (untyped && looks_real(as_real(sample, false)))) {
     out = format_real(as_real(bits, false));
@@ -114,9 +114,11 @@ static value_text format_value(const rlni_trace_argument *argument, uint64_t oth
   return out;
 }
 
-static bool same_argument(const rlni_trace_argument *a, const rlni_trace_argument *b) {
-  if (a->kind != b->kind) return false;
-  return a->temporary && b->temporary ? a->temporary == b->temporary : a->bits == b->bits;
+/* An address that has only now come to lie in an argument is not that argument's. */
+static bool same_argument(const rlni_trace_argument *was, const rlni_trace_argument *now) {
+  if (was->kind != now->kind) return false;
+  if (was->name && now->name) return was->name == now->name;
+  return was->bits == now->bits && !(now->name & RLNI_NAME_OF_ARGUMENT);
 }
 
 static void describe_argument(const rlni_trace_argument *was, const rlni_trace_argument *now,

@@ -19,10 +19,14 @@ typedef enum {
   RLNI_TRACE_SHARED
 } rlni_trace_kind;
 
+/* The top bits of a name. One without either is that of memory which the run made. */
+#define RLNI_NAME_OF_ARGUMENT (UINT64_C(1) << 63)
+#define RLNI_NAME_OF_EXPRESSION (UINT64_C(1) << 62)
+
 typedef struct {
   uint64_t bits;
-  uint64_t temporary; /* nonzero for memory made by the run, whose address may differ next time */
-  uint32_t position;  /* from 1 */
+  uint64_t name;     /* if the bits may differ in the next run, what stays the same; otherwise 0 */
+  uint32_t position; /* from 1 */
   uint32_t kind;
 } rlni_trace_argument;
 

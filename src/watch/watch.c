@@ -89,14 +89,16 @@ void rlni_watch_begin(rlni_watch *watch, bool hashes, const rlni_footprint *warm
   }
 }
 
-void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name) {
+void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name,
+                         size_t group) {
   char *copy = RLNI_RESERVE(watch->run_holds, 1) ? strdup(name) : NULL;
   if (copy) {
     watch->run_holds.items[watch->run_holds.count++] = (rlni_hold){copy, free};
   } else {
     (void)rlni_out_of_memory();
   }
-  const rlni_range range = {span.begin, span.end, (uintptr_t)copy, 0};
+  const rlni_range range = {span.begin, span.end, (uintptr_t)copy,
+                            span.begin == span.end ? 0 : (uint32_t)group};
   if (!copy || !rlni_ranges_add(&watch->arguments, range, true)) rlni_verdict_fail(watch->verdict);
   if (on_host && is_hashing(watch)) start_hashing(watch, span);
 }
@@ -166,7 +168,15 @@ static uint64_t use_temporary(rlni_watch *watch, uint32_t position, rlni_span sp
   return range->value << 40 ^ (span.begin - range->begin);
 }
 
+/* Names an address by its place in an argument, which is the same wherever that argument is. */
+static uint64_t name_in_argument(const rlni_watch *watch, rlni_span span) {
+  const rlni_range *range = span.begin == span.end ? NULL : containing(&watch->arguments, span);
+  if (!range) return 0;
+  return RLNI_NAME_OF_ARGUMENT | (uint64_t)range->flags << 44 | (span.begin - range->begin);
+}
+
 void rlni_watch_guarded(rlni_watch *watch, rlni_span span) {
+  rlni_uses_add_guarded(&watch->uses, span);
   const rlni_range range = {span.begin, span.end, 0, 0};
   if (!rlni_ranges_add(&watch->guarded, range, true)) rlni_verdict_fail(watch->verdict);
 }
@@ -183,7 +193,9 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
   rlni_footprint *footprint = watch->footprint;
   const bool temporary = kind >= RLNI_MEMORY_TEMPORARY;
   const bool must_keep = rlni_watch_must_keep(watch, span);
-  const uint64_t name = temporary ? use_temporary(watch, position, span) : 0;
+  const uint64_t name =
+      temporary ? use_temporary(watch, position, span) : name_in_argument(watch, span);
+  if (!temporary) rlni_uses_add(&watch->uses, span, 0);
   const uint64_t address = span.begin == span.end ? 0 : span.begin;
   rlni_trace_add_argument(&footprint->trace,
                           (rlni_trace_argument){address, name, position, RLNI_TRACE_ADDRESS});
@@ -222,10 +234,21 @@ void rlni_watch_tensor(rlni_watch *watch, uint32_t position, const rln_tensor *t
 
 void rlni_watch_scalar(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits) {
   if (is_refused(watch)) return;
-  const bool temporary = kind == RLNI_TRACE_ADDRESS &&
-                         rlni_ranges_find(&watch->footprint->temporaries, bits, bits + 1);
+  uint64_t name = 0;
+  if (kind == RLNI_TRACE_ADDRESS &&
+      !(name = name_in_argument(watch, (rlni_span){bits, bits + 1}))) {
+    name = rlni_ranges_find(&watch->footprint->temporaries, bits, bits + 1) != NULL;
+  }
   rlni_trace_add_argument(&watch->footprint->trace,
-                          (rlni_trace_argument){bits, temporary, position, kind});
+                          (rlni_trace_argument){bits, name, position, kind});
+}
+
+void rlni_watch_dynamic(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits,
+                        uint32_t conversion) {
+  const uint64_t digest = watch->uses.expressions.items[conversion - 1].digest;
+  const rlni_trace_argument argument = {bits, RLNI_NAME_OF_EXPRESSION | digest >> 2, position,
+                                        kind};
+  if (!is_refused(watch)) rlni_trace_add_argument(&watch->footprint->trace, argument);
 }
 
 void rlni_watch_forbid_writes(rlni_watch *watch, rlni_span span) {
@@ -263,6 +286,11 @@ void rlni_watch_stop_hashing(rlni_watch *watch) {
   check_write(watch, (rlni_span){0, UINTPTR_MAX});
   rlni_watch_pause(watch);
   watch->hashes = false;
+}
+
+void rlni_watch_lose_track(rlni_watch *watch) {
+  watch->uses.pins_all = true;
+  rlni_watch_stop_hashing(watch);
 }
 
 void rlni_watch_end(rlni_watch *watch) {

@@ -11,7 +11,7 @@
 #include "base/thread.h"
 #include "watch/memory.h"
 #include "watch/trace.h"
-#include "watch/verdict.h"
+#include "watch/uses.h"
 
 /* What a run launched and touched. It outlives the run, as part of the graph. */
 typedef struct {
@@ -30,6 +30,7 @@ typedef struct {
   rlni_footprint *footprint;
   rlni_verdict *verdict;
   bool recording; /* the run is a capture, and not a warm-up */
+  rlni_uses uses; /* outlive rlni_watch_end */
 
   bool looks_for_host_code;
   bool hashes; /* false once a change in memory could no longer be blamed on the host */
@@ -53,8 +54,10 @@ RLNI_INLINE void rlni_watch_count_kernel(void) {
 void rlni_watch_begin(rlni_watch *watch, bool hashes, const rlni_footprint *warm_up);
 void rlni_watch_end(rlni_watch *watch);
 
-/* Declares an argument, before the body runs. `name` is copied, and reads as in "argument 'x'". */
-void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name);
+/* Declares an argument, before the body runs. `name` is copied, and reads as in "argument 'x'".
+ * Arguments that overlap are of one `group`, which is numbered alike in every run. */
+void rlni_watch_argument(rlni_watch *watch, rlni_span span, bool on_host, const char *name,
+                         size_t group);
 
 /* Declares memory from outside that the front end finds again, and keeps alive, in each call. The
  * graph then does not hold it, so it goes when the program drops it. */
@@ -75,6 +78,9 @@ rlni_memory_kind rlni_watch_use(rlni_watch *watch, uint32_t position, rlni_span 
 void rlni_watch_tensor(rlni_watch *watch, uint32_t position, const rln_tensor *tensor,
                        rln_object *owner);
 void rlni_watch_scalar(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits);
+/* `conversion` is that of a dynamic scalar, whose value is `bits` in this run. */
+void rlni_watch_dynamic(rlni_watch *watch, uint32_t position, rlni_trace_kind kind, uint64_t bits,
+                        uint32_t conversion);
 
 /* A break has returned this memory, which others can see too. A replay works on a copy of it, so
  * the run is refused if a host kernel may write to it from now on. */
@@ -90,7 +96,10 @@ void rlni_watch_keep(rlni_watch *watch, rlni_holds *holds, rln_object *object);
 void rlni_watch_pause(rlni_watch *watch);
 void rlni_watch_resume(rlni_watch *watch);
 
-/* For a launch that may write anywhere, as one that takes a bare address may. */
+/* For a launch that takes a bare address, and so may write anywhere. */
 void rlni_watch_stop_hashing(rlni_watch *watch);
+
+/* For one that may also keep any address where we cannot find it, so that no tensor can move. */
+void rlni_watch_lose_track(rlni_watch *watch);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "runtime/device.h"
 #include "tensor/ndarray.h"
+#include "tensor/placeholder.h"
 #include "tensor/tensor.h"
 #include "tensor/values.h"
 
@@ -270,7 +271,21 @@ static int add_by_rule(rlnp_arguments *self, PyObject *rule, PyObject *value, in
   return status;
 }
 
+RLNI_INLINE int add_number(rlnp_arguments *self, const rlnp_number *number, uint32_t flags) {
+  return add_scalar(self, rlnp_number_is_real(number) ? RLNI_REAL : RLNI_INTEGER,
+                    number->label | flags, flags ? 0 : number->value.bits);
+}
+
+/* In an open capture the function runs anyway, and can go on with the placeholder. */
+RLNI_COLD static int add_placeholder(rlnp_arguments *self, PyObject *value, int depth) {
+  if (rlni_thread.capture) return add_header(self, RLNI_NONE, 0, 0);
+  return add_value(self, rlnp_look(value, "a graphed function that it is passed to"), depth);
+}
+
 static int add_other(rlnp_arguments *self, PyObject *value, int depth) {
+  rlnp_number number;
+  if (rlnp_number_read_numpy(value, &number)) return add_number(self, &number, 0);
+  if (RLNI_UNLIKELY(rlnp_is_placeholder(value))) return add_placeholder(self, value, depth);
   PyObject *rule = rule_of(value);
   if (!rule) return -1;
   const int status = add_by_rule(self, rule, value, depth);
@@ -322,19 +337,54 @@ static int add_keyword(rlnp_arguments *self, PyObject *keyword) {
   return status;
 }
 
-int rlnp_arguments_add(rlnp_arguments *self, PyObject *const *args, Py_ssize_t first,
-                       Py_ssize_t count, PyObject *keywords) {
+/* Any other value than a number is keyed as usual, so that the parameter can be None. */
+RLNI_NOINLINE static int add_dynamic(rlnp_arguments *self, PyObject *value) {
+  rlnp_number number;
+  if (RLNI_UNLIKELY(rlnp_is_placeholder(value) && !rlni_thread.capture)) {
+    value = rlnp_look(value, "a graphed function that it is passed to");
+  }
+  if (RLNI_UNLIKELY(!rlnp_number_read(value, &number) || self->dynamic_count == RLNP_MAX_DYNAMIC)) {
+    return add_value(self, value, 0);
+  }
+  self->dynamic[self->dynamic_count++] =
+      (rlnp_dynamic_argument){self->position, next_word(self) + 1, number.value.bits};
+  return add_number(self, &number, RLNI_LABEL_DYNAMIC);
+}
+
+static bool is_dynamic_keyword(const rlnp_dynamic_parameters *dynamic, PyObject *keyword) {
+  for (uint32_t i = 0; i < dynamic->count; i++) {
+    PyObject *name = PyTuple_GET_ITEM(dynamic->names, i);
+    if (name == keyword || !PyUnicode_Compare(name, keyword)) return true;
+  }
+  return false;
+}
+
+int rlnp_arguments_add(rlnp_arguments *self, const rlnp_dynamic_parameters *dynamic,
+                       PyObject *const *args, Py_ssize_t first, Py_ssize_t count,
+                       PyObject *keywords) {
+  const int32_t *next_dynamic = dynamic->positions, *end = next_dynamic + dynamic->count;
   for (Py_ssize_t i = first; i < count; i++) {
     self->position = (int32_t)i;
-    const bool is_array = is_plain_array(args[i]);
-    if ((is_array ? add_plain_array(self, args[i]) : add_value(self, args[i], 0)) < 0) return -1;
+    const bool is_dynamic = next_dynamic != end && *next_dynamic == i;
+    next_dynamic += is_dynamic;
+    const int status = is_plain_array(args[i]) ? add_plain_array(self, args[i])
+                       : is_dynamic            ? add_dynamic(self, args[i])
+                                               : add_value(self, args[i], 0);
+    if (status < 0) return -1;
   }
   for (Py_ssize_t i = 0; RLNI_UNLIKELY(keywords) && i < PyTuple_GET_SIZE(keywords); i++) {
     self->position = (int32_t)(count + i);
-    if (add_keyword(self, PyTuple_GET_ITEM(keywords, i)) < 0) return -1;
-    if (add_value(self, args[count + i], 0) < 0) return -1;
+    PyObject *keyword = PyTuple_GET_ITEM(keywords, i), *value = args[count + i];
+    if (add_keyword(self, keyword) < 0) return -1;
+    const bool is_dynamic = is_dynamic_keyword(dynamic, keyword);
+    if ((is_dynamic ? add_dynamic(self, value) : add_value(self, value, 0)) < 0) return -1;
   }
   return 0;
+}
+
+int rlnp_arguments_add_result(rlnp_arguments *self, PyObject *tensor) {
+  self->position = -1;
+  return add_leaf(self, tensor, RLNP_LEAF_OTHER);
 }
 
 int rlnp_arguments_add_implicit(rlnp_arguments *self, rlni_implicit role, PyObject *value) {

@@ -5,14 +5,31 @@
 
 static rln_cache *cache_of(PyObject *self) { return ((rlnp_cache *)self)->cache; }
 
+/* `given` is a tuple of their names, and one of their positions. */
+static int read_dynamic(PyObject *given, rlnp_dynamic_parameters *out) {
+  PyObject *names, *positions;
+  if (!PyArg_ParseTuple(given, "O!O!", &PyTuple_Type, &names, &PyTuple_Type, &positions)) return -1;
+  if (Py_SIZE(names) > RLNP_MAX_DYNAMIC || Py_SIZE(positions) != Py_SIZE(names)) {
+    PyErr_Format(PyExc_ValueError, "dynamic= names %zd parameters, and the limit is %d",
+                 Py_SIZE(names), RLNP_MAX_DYNAMIC);
+    return -1;
+  }
+  out->names = Py_NewRef(names);
+  for (; out->count < Py_SIZE(names); out->count++) {
+    out->positions[out->count] = (int32_t)PyLong_AsLong(PyTuple_GET_ITEM(positions, out->count));
+  }
+  return PyErr_Occurred() ? -1 : 0;
+}
+
 static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   rln_cache_options options = {.struct_size = sizeof options};
   unsigned long long max_bytes;
-  int strict, has_nested_trim;
-  PyObject *parameters, *buckets, *trim;
-  if (!PyArg_ParseTuple(args, "yIKIpO!O!O!p", &options.name, &options.max_graphs, &max_bytes,
+  int strict, has_nested_trim, tensors_move;
+  PyObject *parameters, *buckets, *trim, *dynamic;
+  if (!PyArg_ParseTuple(args, "yIKIpO!O!O!pO!p", &options.name, &options.max_graphs, &max_bytes,
                         &options.check, &strict, &PyTuple_Type, &parameters, &PyTuple_Type,
-                        &buckets, &PyTuple_Type, &trim, &has_nested_trim)) {
+                        &buckets, &PyTuple_Type, &trim, &has_nested_trim, &PyTuple_Type, &dynamic,
+                        &tensors_move)) {
     return NULL;
   }
   options.max_bytes = max_bytes;
@@ -27,7 +44,11 @@ static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     self->has_nested_trim = has_nested_trim;
     const rln_status status = rln_cache_create(&options, &self->cache);
     if (status != RLN_OK) rlnp_raise(status);
-    if (status != RLN_OK || !(self->buffers = PyDict_New())) Py_CLEAR(self);
+    const bool failed = status != RLN_OK || read_dynamic(dynamic, &self->dynamic) < 0 ||
+                        !(self->buffers = PyDict_New());
+    self->varies =
+        (self->dynamic.count ? RLNI_VARY_DECLARED : 0) | (tensors_move ? RLNI_VARY_TENSORS : 0);
+    if (failed) Py_CLEAR(self);
   }
   Py_XDECREF(storage);
   return (PyObject *)self;
@@ -41,6 +62,7 @@ static void cache_dealloc(PyObject *self) {
   PyObject_GC_UnTrack(self);
   rlnp_holders_leave(&((rlnp_cache *)self)->holders);
   Py_XDECREF(((rlnp_cache *)self)->buffers);
+  Py_XDECREF(((rlnp_cache *)self)->dynamic.names);
   rln_cache_destroy(cache_of(self));
   Py_TYPE(self)->tp_free(self);
 }

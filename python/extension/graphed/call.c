@@ -44,6 +44,16 @@ RLNI_NOINLINE static int add_users_key(rlnp_call *call) {
   return status;
 }
 
+/* A guarded tensor that moves is in the key as an argument is, so that the core can bind it. */
+RLNI_NOINLINE static int add_moving_tensors(rlnp_call *call) {
+  const rlnp_held *held = &call->lookup.held;
+  for (uint32_t i = held->count - call->lookup.reads->moving_count; i < held->count; i++) {
+    if (rlnp_arguments_add_implicit(&call->arguments, RLNI_IMPLICIT_GUARDED, held->items[i]) < 0)
+      return -1;
+  }
+  return 0;
+}
+
 /* In an open capture the function runs anyway, and that capture's own guards follow it. */
 RLNI_INLINE int find_guards(rlnp_call *call, unsigned flags) {
   if (RLNI_UNLIKELY(rlni_thread.capture)) return 0;
@@ -55,7 +65,9 @@ RLNI_INLINE int find_guards(rlnp_call *call, unsigned flags) {
       !call->arguments.refusal) {
     call->arguments.refusal = rlnp_guards_refusal(call->guards, &call->lookup);
   }
-  return status;
+  return call->lookup.has_matched && RLNI_UNLIKELY(call->lookup.reads->moving_count)
+             ? add_moving_tensors(call)
+             : status;
 }
 
 /* Completes the key. The copies come after the guards, which are of the caller's own arguments, and
@@ -63,11 +75,12 @@ RLNI_INLINE int find_guards(rlnp_call *call, unsigned flags) {
 RLNI_INLINE int add_arguments(rlnp_call *call, unsigned flags) {
   const rlnp_callee *callee = call->callee;
   rlnp_arguments *arguments = &call->arguments;
-  if (rlnp_arguments_add(arguments, call->args, callee->has_tvms_form, call->count,
-                         call->keywords) < 0) {
+  if (rlnp_arguments_add(arguments, &callee->cache->dynamic, call->args, callee->has_tvms_form,
+                         call->count, call->keywords) < 0) {
     return -1;
   }
   if (callee->guards && find_guards(call, flags) < 0) return -1;
+  rlnp_arguments_set_dynamic(arguments); /* only now, so that all values share their guards */
   if (RLNI_UNLIKELY(callee->cache->has_copies) &&
       (choose_device(call) < 0 || rlnp_copies_begin(call) < 0)) {
     return -1;
@@ -130,7 +143,8 @@ RLNI_INLINE PyObject *serve(rlnp_call *call, unsigned flags) {
                     call->guards ? RLNI_CALL_GUARDED : 0);
   rln_outcome outcome = {0};
   const rlni_request request = {
-      call->callee->cache->cache, &key, flags, &rlnp_hooks, rlnp_body, call, &outcome, NULL, NULL};
+      call->callee->cache->cache, &key, flags, &rlnp_hooks, rlnp_body, call, &outcome, NULL, NULL,
+      call->callee->cache->varies};
   const rln_status status = RLNI_UNLIKELY(call->arguments.refusal)
                                 ? serve_eagerly(call, request)
                                 : rlni_core.cache_serve(&request);
@@ -160,6 +174,8 @@ PyObject *rlnp_call_run(const rlnp_callee *callee, PyObject *const *args, Py_ssi
   call.guards = NULL;
   call.copied.count = 0;
   call.capture = NULL;
+  call.placeholders.first = NULL;
+  call.expressions = NULL;
   call.framework = call.observer = call.value = call.copier = call.delivered = NULL;
   rlnp_arguments_open(&call.arguments);
   call.arguments.refusal = Py_XNewRef(callee->refusal);

@@ -6,6 +6,7 @@
 #include "graphed/cache.h"
 #include "graphed/capture.h"
 #include "graphed/guards.h"
+#include "tensor/placeholder.h"
 
 /* What is the same for every call of one function. The objects are owned. */
 typedef struct {
@@ -42,6 +43,9 @@ typedef struct rlnp_call {
   PyObject *value;     /* of the last run whose work took effect, or else of the recording */
   PyObject *copier;    /* a warm-up's plan, if `value` is not for the caller to keep */
   PyObject *delivered; /* the value that a graph gave */
+
+  rlnp_placeholders placeholders;     /* of the run that is under way */
+  const rlni_expression *expressions; /* of the graph that is being replayed, or NULL */
 
   /* For copies.c. The fields after the first are set only if that has tensors in it. */
   rlni_copied_list copied;

@@ -2,6 +2,7 @@
 
 #include "graphed/stack.h"
 #include "runtime/device.h"
+#include "tensor/tensor.h"
 
 typedef struct {
   PyObject ob_base;
@@ -197,6 +198,56 @@ static PyObject *must_keep(PyObject *self, PyObject *args) {
   return PyBool_FromLong(rlni_core.capture_must_keep(capture, (rlni_span){begin, end}));
 }
 
+/* Calls `add` with the run's uses, and the span that `args` give. */
+static PyObject *add_to_uses(PyObject *self, PyObject *args, void (*add)(rlni_uses *, rlni_span)) {
+  rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  if (!capture || !PyArg_ParseTuple(args, "kk", &begin, &end)) return NULL;
+  add(rlni_core.capture_uses(capture), (rlni_span){begin, end});
+  Py_RETURN_NONE;
+}
+
+static void add_write(rlni_uses *uses, rlni_span span) {
+  rlni_core.uses_add(uses, span, RLNI_USE_WRITES);
+}
+
+static PyObject *pin(PyObject *self, PyObject *args) {
+  return add_to_uses(self, args, rlni_core.uses_pin);
+}
+
+static PyObject *allow_copy(PyObject *self, PyObject *args) {
+  return add_to_uses(self, args, rlni_core.uses_allow_copy);
+}
+
+static PyObject *written(PyObject *self, PyObject *args) {
+  return add_to_uses(self, args, add_write);
+}
+
+static PyObject *add_result(PyObject *self, PyObject *args) {
+  rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  if (!capture || !PyArg_ParseTuple(args, "kk", &begin, &end)) return NULL;
+  return PyBool_FromLong(rlni_core.capture_add_result(capture, (rlni_span){begin, end}));
+}
+
+static PyObject *described_copy(const rlni_moved_copy *copy, rln_device device) {
+  int64_t size = (int64_t)(copy->given.end - copy->given.begin);
+  const rln_tensor bytes = {copy->buffer, device, 1, {RLN_DTYPE_UINT, 8, 1}, &size, NULL, 0};
+  return Py_BuildValue("kN", copy->given.begin, rlnp_tensor_over(&bytes, copy->owner));
+}
+
+static PyObject *get_copies(PyObject *self, void *Py_UNUSED(closure)) {
+  rlni_capture *capture = open_capture(self);
+  const rlni_uses *uses = capture ? rlni_core.capture_uses(capture) : NULL;
+  PyObject *list = uses ? PyList_New((Py_ssize_t)uses->copies.count) : NULL;
+  for (size_t i = 0; list && i < uses->copies.count; i++) {
+    PyObject *item = described_copy(&uses->copies.items[i], rlni_core.capture_info(capture).device);
+    PyList_SET_ITEM(list, i, item);
+    if (!item) Py_CLEAR(list);
+  }
+  return list;
+}
+
 static PyObject *classify(PyObject *self, PyObject *args) {
   const rlni_capture *capture = open_capture(self);
   unsigned long begin, end;
@@ -303,6 +354,10 @@ static PyMethodDef methods[] = {{"refuse", RLNP_METHOD(refuse), METH_VARARGS | M
                                 {"guarded", guarded, METH_VARARGS, NULL},
                                 {"forbid_writes", forbid_writes, METH_VARARGS, NULL},
                                 {"must_keep", must_keep, METH_VARARGS, NULL},
+                                {"pin", pin, METH_VARARGS, NULL},
+                                {"allow_copy", allow_copy, METH_VARARGS, NULL},
+                                {"written", written, METH_VARARGS, NULL},
+                                {"add_result", add_result, METH_VARARGS, NULL},
                                 {"classify", classify, METH_VARARGS, NULL},
                                 {"hold", hold, METH_VARARGS, NULL},
                                 {"use_own_stream", use_own_stream, METH_NOARGS, NULL},
@@ -320,6 +375,7 @@ static PyGetSetDef properties[] = {
     {"running", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, running)},
     {"refused", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, refused)},
     {"will_be_checked", get_flag, NULL, NULL, (void *)offsetof(rlni_capture_info, will_be_checked)},
+    {"copies", get_copies, NULL, NULL, NULL},
     {"launches", get_launches, NULL, NULL, NULL},
     {"active", get_active, NULL, NULL, NULL},
     {0}};

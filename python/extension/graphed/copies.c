@@ -62,23 +62,13 @@ static rln_status admit(void *context, const rlni_copied *item, char *out_text, 
   return status < 0 ? rlnp_fail() : RLN_OK;
 }
 
-/* A relaunch.Tensor over the item's buffer, or over the part that `layout` describes. */
-static PyObject *tensor_over(const rlni_copied *item, const rln_tensor *layout) {
-  rln_object *made;
-  rln_object_retain(item->block);
-  const rln_status status = rln_tensor_wrap(layout, item->block, rlnp_release_object, &made);
-  if (status != RLN_OK) rln_object_release(item->block);
-  PyObject *tensor = status == RLN_OK ? rlnp_tensor_new(made) : rlnp_raise(status);
-  rln_object_release(made);
-  return tensor;
-}
-
 static rln_status copy_strided(void *context, const rlni_copied *item, const rln_tensor *part,
                                bool inward, bool *out_done) {
   const rlnp_call *call = context;
   if (!call->copies_need_adapter) return RLN_OK;
   PyObject *given = call->arguments.leaves[leaf_of(call, item, 0)].object;
-  PyObject *done = call_python("copy_strided", "(ONi)", given, tensor_over(item, part), inward);
+  PyObject *done =
+      call_python("copy_strided", "(ONi)", given, rlnp_tensor_over(part, item->block), inward);
   *out_done = done == Py_True;
   Py_XDECREF(done);
   return done ? RLN_OK : rlnp_fail();
@@ -113,7 +103,8 @@ static PyObject *new_buffers(const rlnp_call *call) {
   for (size_t i = 0, leaf = 0; buffers && i < call->copied.count; i++) {
     const rlni_copied *item = &call->copied.items[i];
     PyObject *given = call->arguments.leaves[leaf = leaf_of(call, item, leaf)].object;
-    PyObject *buffer = call_python("adopt", "(NO)", tensor_over(item, &item->buffer), given);
+    PyObject *buffer =
+        call_python("adopt", "(NO)", rlnp_tensor_over(&item->buffer, item->block), given);
     PyTuple_SET_ITEM(buffers, i, buffer);
     if (!buffer) Py_CLEAR(buffers);
   }

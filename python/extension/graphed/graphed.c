@@ -1,6 +1,7 @@
 /* The types, and the functions that concern the thread's current call. */
 #include "graphed/graphed.h"
 
+#include "graphed/binding.h"
 #include "graphed/cache.h"
 #include "graphed/call.h"
 #include "graphed/copies.h"
@@ -44,8 +45,10 @@ static const rlnp_guard_lookup *current_lookup(void) {
 static PyObject *guard_lookup(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   const rlnp_guard_lookup *lookup = current_lookup();
   if (!lookup) return NULL;
-  return Py_BuildValue("kkN", lookup->group, lookup->id,
-                       rlnp_tuple_of(lookup->args, lookup->count));
+  const uint32_t moving = lookup->has_matched ? lookup->reads->moving_count : 0;
+  return Py_BuildValue(
+      "kkNN", lookup->group, lookup->id, rlnp_tuple_of(lookup->args, lookup->count),
+      rlnp_tuple_of(moving ? lookup->held.items + lookup->held.count - moving : NULL, moving));
 }
 
 static PyObject *guards_hold(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -104,13 +107,14 @@ static PyMethodDef functions[] = {
     {"_call_noting_arrays", call_noting_arrays, METH_VARARGS,
      "Shows the run what NumPy allocates."},
     {"_guard_lookup", guard_lookup, METH_NOARGS,
-     "The group, id and arguments of the innermost call."},
+     "The group, id, arguments and moving guarded tensors of the innermost call."},
     {"_guards_hold", guards_hold, METH_NOARGS, "Whether its guard set still matches."},
     {"_read", RLNP_METHOD(rlnp_read), METH_FASTCALL, "Takes one step of a guard by itself."},
     {"_on_start", RLNP_METHOD(rlnp_tracer_on_start), METH_FASTCALL, NULL},
     {"_on_instruction", RLNP_METHOD(rlnp_tracer_on_instruction), METH_FASTCALL, NULL},
     {"_exchange_calls", rlnp_exchange_calls, METH_O, "Follows a switch of greenlets."},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
+    {"_value_of", RLNP_METHOD(rlnp_value_of), METH_FASTCALL, "An expression's value in a replay."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_VARARGS, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
@@ -122,5 +126,6 @@ int rlnp_graphed_init(PyObject *module) {
   for (size_t i = 0; i < RLNI_COUNT(types); i++) {
     if (PyModule_AddType(module, types[i]) < 0) return -1;
   }
+  if (rlnp_placeholder_init(module) < 0) return -1;
   return rlnp_reads_init(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -132,7 +132,10 @@ int rlnp_guards_hold(const rlnp_guard_lookup *lookup) {
   rlnp_held held;
   held.count = 0;
   const int status = rlnp_reads_match(lookup->reads, lookup->args, lookup->count, &held);
-  const bool holds = status > 0 && lookup->reads->last_id == lookup->id;
+  bool holds = status > 0 && lookup->reads->last_id == lookup->id;
+  for (uint32_t i = held.count - lookup->reads->moving_count; holds && i < held.count; i++) {
+    holds = held.items[i] == lookup->held.items[i];
+  }
   rlnp_held_release(&held);
   return status < 0 ? -1 : holds;
 }

@@ -1,8 +1,9 @@
 #include "graphed/numpy_allocator.h"
 
 #include "graphed/call.h"
+#include "tensor/ndarray.h"
 
-/* NumPy's PyDataMem_Handler, and the places of two functions in its table, since 1.22. */
+/* NumPy's PyDataMem_Handler, and the places of three functions in its table, since 1.22. */
 typedef struct {
   char name[127];
   uint8_t version;
@@ -12,10 +13,18 @@ typedef struct {
   void *(*reallocate)(void *context, void *data, size_t size);
   void (*release)(void *context, void *data, size_t size);
 } handler;
-enum { SET_HANDLER = 304, GET_HANDLER = 305 };
+enum { NEW_FROM_DESCR = 94, SET_HANDLER = 304, GET_HANDLER = 305 };
 static const char CAPSULE_NAME[] = "mem_handler";
 
 static PyObject *(*set_handler)(PyObject *);
+static PyObject *(*new_from_descr)(PyTypeObject *, void *dtype, int ndim, const Py_ssize_t *shape,
+                                   const Py_ssize_t *strides, void *data, int flags, PyObject *);
+
+PyObject *rlnp_numpy_empty_like(PyObject *object) {
+  const rlnp_ndarray *like = (const rlnp_ndarray *)object;
+  return new_from_descr(Py_TYPE(object), Py_NewRef(like->dtype), like->ndim, like->shape,
+                        like->strides, NULL, 0, NULL);
+}
 
 /* NumPy may allocate without the GIL: this reads nothing that another thread writes. */
 static void *announce(void *data, size_t size, unsigned flags) {
@@ -72,6 +81,7 @@ PyObject *rlnp_numpy_allocator_begin(PyObject *api) {
   void **table = (void **)PyCapsule_GetPointer(api, NULL);
   if (!table) return NULL;
   set_handler = (PyObject * (*)(PyObject *)) table[SET_HANDLER];
+  *(void **)&new_from_descr = table[NEW_FROM_DESCR];
   PyObject *current = ((PyObject * (*)(void)) table[GET_HANDLER])();
   PyObject *ours = current ? wrap(current) : NULL;
   PyObject *previous = ours ? set_handler(ours) : NULL;

@@ -8,4 +8,7 @@
 PyObject *rlnp_numpy_allocator_begin(PyObject *api);
 void rlnp_numpy_allocator_end(PyObject *previous);
 
+/* A new array with the dtype, shape and strides of one that a run has allocated, and is dense. */
+PyObject *rlnp_numpy_empty_like(PyObject *array);
+
 #endif

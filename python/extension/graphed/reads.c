@@ -25,7 +25,8 @@ typedef enum {
   ALIAS,
   SKIP_IF_UNCHANGED,
   LAYOUT,
-  CALL
+  CALL,
+  MOVING
 } step_kind;
 typedef enum { UNCHECKED, BY_TYPE, BY_VALUE } step_mode;
 enum { CODE = -1, DEFAULTS = -2, KEYWORD_DEFAULTS = -3 }; /* The other parts are closure cells. */
@@ -224,6 +225,10 @@ RLNI_INLINE PyObject *read_plainly(const rlnp_step *step, PyObject *holder, PyOb
  * left only if it is not an Exception, as for Ctrl-C. */
 static PyObject *read_by_calling(const rlnp_step *step, PyObject *holder, rlnp_words *out_words) {
   PyObject *value = NULL;
+  if (step->kind == MOVING) {
+    *out_words = words_for(BY_TYPE, holder);
+    return Py_XNewRef(holder);
+  }
   if (holder && step->kind == LAYOUT) {
     value = Py_NewRef(holder);
   } else if (holder) {
@@ -407,7 +412,7 @@ static int parse_step(long kind, long mode, PyObject *key, rlnp_step *out_step) 
                           .number = numbered ? PyLong_AsSsize_t(key) : 0};
   if (PyErr_Occurred()) return -1;
   const bool is_call = PyTuple_CheckExact(key) && (Py_SIZE(key) == 1 || Py_SIZE(key) == 2);
-  if (kind < 0 || kind > CALL || (kind == SLOT && !is_object_slot(key)) ||
+  if (kind < 0 || kind > MOVING || (kind == SLOT && !is_object_slot(key)) ||
       (kind == CLASS_ATTRIBUTE && !PyUnicode_CheckExact(key)) || (kind == CALL && !is_call)) {
     PyErr_Format(PyExc_TypeError, "a step of kind %ld cannot have the key %R", kind, key);
     return -1;
@@ -442,7 +447,8 @@ static int add_step(rlnp_reads *self, PyObject *described) {
   }
   const bool follows_holder = kind <= CONSTANT ? !holder : holder < self->plain_count;
   const bool in_order = kind == CONSTANT ? self->constant_count == index
-                                         : kind >= LAYOUT || self->plain_count == index;
+                        : kind >= LAYOUT ? kind == MOVING || !self->moving_count
+                                         : self->plain_count == index;
   if (!follows_holder || !in_order || (kind == ALIAS && (size_t)step->number >= index) ||
       ((kind == ARGUMENT || kind == SKIP_IF_UNCHANGED) && step->number < 0)) {
     PyErr_Format(PyExc_ValueError, "step %u is out of order", index);
@@ -453,6 +459,7 @@ static int add_step(rlnp_reads *self, PyObject *described) {
   self->digest ^= rlnp_mix_words(index, self->words[index]);
   self->constant_count += kind == CONSTANT;
   self->plain_count += kind < LAYOUT;
+  self->moving_count += kind == MOVING;
   self->count++;
   return 0;
 }

@@ -19,8 +19,9 @@ typedef struct rlnp_reads {
   uint32_t *changes; /* For each step, how often it was the first to differ in a miss. */
   uint32_t count;
   uint32_t constant_count; /* These steps come first. */
-  uint32_t plain_count; /* The steps after these may run Python code, and are no step's holder. */
-  uint64_t digest;      /* A hash of `words`. */
+  uint32_t plain_count;  /* The steps after these may run Python code, and are no step's holder. */
+  uint32_t moving_count; /* These come last, and their tensors are in the call's key. */
+  uint64_t digest;       /* A hash of `words`. */
   uint64_t evaluations;
   PyObject *description; /* The tuple that the steps were made from, which owns their keys. */
 

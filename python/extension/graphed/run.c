@@ -1,19 +1,10 @@
 #include "graphed/run.h"
 
+#include "graphed/binding.h"
 #include "graphed/copies.h"
 #include "graphed/leaves.h"
 #include "graphed/stack.h"
 #include "runtime/device.h"
-
-/* The arguments as a tuple and a dict, in a tuple. */
-static PyObject *unpacked_arguments(const rlnp_call *call) {
-  PyObject *args = rlnp_tuple_of(call->args, call->count), *kwargs = args ? PyDict_New() : NULL;
-  for (Py_ssize_t i = 0; kwargs && i < rlnp_keyword_count(call); i++) {
-    PyObject *keyword = PyTuple_GET_ITEM(call->keywords, i);
-    if (PyDict_SetItem(kwargs, keyword, call->args[call->count + i]) < 0) Py_CLEAR(kwargs);
-  }
-  return Py_BuildValue("NN", args, kwargs);
-}
 
 /* For each leaf: its object, the position of its argument, and whether it is keyed by identity. */
 static PyObject *described_leaves(rlnp_call *call) {
@@ -28,6 +19,7 @@ static PyObject *described_leaves(rlnp_call *call) {
 }
 
 void rlnp_close_capture(rlnp_call *call) {
+  rlnp_placeholders_settle(&call->placeholders);
   if (call->capture) call->capture->capture = NULL;
   Py_CLEAR(call->capture);
   Py_CLEAR(call->observer);
@@ -41,7 +33,8 @@ void rlnp_put_back(const rlnp_call *call) {
 
 static PyObject *new_observer(rlnp_call *call, rlni_capture *capture, PyObject *notes) {
   PyObject *leaves = rlnp_use_buffers(call) < 0 ? NULL : described_leaves(call);
-  PyObject *arguments = leaves ? unpacked_arguments(call) : NULL, *observer = NULL;
+  call->placeholders.capture = capture;
+  PyObject *arguments = leaves ? rlnp_unpack_arguments(call, true) : NULL, *observer = NULL;
   if (arguments) {
     PyObject *last_notes = rlnp_owned(rlni_core.capture_info(capture).last_notes);
     call->capture->lent = true;
@@ -85,6 +78,7 @@ static rln_status run_observed(rlnp_call *call) {
   call->capture->lent = true;
   PyObject *pair = rlnp_call_observer(call->observer);
   call->capture->lent = false;
+  rlnp_placeholders_settle(&call->placeholders);
   if (!pair) return rlnp_fail();
   const rlni_capture_info run = rlni_core.capture_info(call->capture->capture);
   PyObject *plan = PyTuple_GET_ITEM(pair, 1);
@@ -101,13 +95,19 @@ static rln_status run_observed(rlnp_call *call) {
   return status;
 }
 
-static PyObject *call_through_framework(const rlnp_call *call) {
-  PyObject *arguments = unpacked_arguments(call);
-  if (!arguments) return NULL;
-  PyObject *value = PyObject_CallMethod(
-      call->framework, "call", "NOOO", rlnp_device_new(call->device), call->callee->function,
-      PyTuple_GET_ITEM(arguments, 0), PyTuple_GET_ITEM(arguments, 1));
-  Py_DECREF(arguments);
+RLNI_NOINLINE static PyObject *call_unpacked(rlnp_call *call, bool has_placeholders) {
+  call->placeholders.capture = NULL;
+  PyObject *arguments = rlnp_unpack_arguments(call, has_placeholders), *value = NULL;
+  if (arguments) {
+    PyObject *function = call->callee->function;
+    PyObject *args = PyTuple_GET_ITEM(arguments, 0), *kwargs = PyTuple_GET_ITEM(arguments, 1);
+    value = call->framework
+                ? PyObject_CallMethod(call->framework, "call", "NOOO",
+                                      rlnp_device_new(call->device), function, args, kwargs)
+                : PyObject_Call(function, args, kwargs);
+  }
+  Py_XDECREF(arguments);
+  rlnp_placeholders_settle(&call->placeholders);
   return value;
 }
 
@@ -121,14 +121,19 @@ rln_status rlnp_body(void *context, rln_stream Py_UNUSED(stream)) {
     rlnp_forget_error();
   }
   if (rlnp_use_buffers(call) < 0) return rlnp_fail();
-  PyObject *value = call->framework ? call_through_framework(call)
-                                    : PyObject_Vectorcall(call->callee->function, call->args,
-                                                          (size_t)call->count, call->keywords);
+  /* A launcher takes a placeholder for a pointer, and must do so in every kind of run. */
+  const bool has_placeholders = RLNI_UNLIKELY(call->arguments.dynamic_count) &&
+                                rlni_device_has(call->device, RLNI_DEVICE_HAS_CUDA_STREAMS);
+  PyObject *value = call->framework || has_placeholders
+                        ? call_unpacked(call, has_placeholders)
+                        : PyObject_Vectorcall(call->callee->function, call->args,
+                                              (size_t)call->count, call->keywords);
   Py_XSETREF(call->value, value);
   return value ? RLN_OK : rlnp_fail();
 }
 
 PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan) {
+  if (PyList_CheckExact(plan)) plan = PyList_GET_ITEM(plan, 0);
   if (PyTuple_CheckExact(plan)) return Py_NewRef(PyTuple_GET_ITEM(plan, 0));
   if (PyLong_CheckExact(plan) && !call->copied.count) {
     return Py_NewRef(call->arguments.leaves[PyLong_AsLong(plan)].object);
@@ -191,4 +196,4 @@ static uint64_t latest_id(void *context) {
   return call->guards && !call->lookup.has_matched ? call->lookup.latest : 0;
 }
 
-const rlni_hooks rlnp_hooks = {true, prepare, deliver, annotate, excuses, latest_id};
+const rlni_hooks rlnp_hooks = {true, prepare, deliver, rlnp_bind, annotate, excuses, latest_id};

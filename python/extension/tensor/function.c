@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "tensor/c_arguments.h"
+#include "tensor/placeholder.h"
 #include "tensor/tensor.h"
 #include "tensor/values.h"
 
@@ -43,6 +44,8 @@ typedef struct {
   uint64_t read_only;
   bool has_torch_device;
   rln_device torch_device;
+  uint32_t *expressions; /* NULL unless a kernel has been given a placeholder */
+  Py_ssize_t capacity;
   rln_value few[FEW_ARGUMENTS];
 } arguments;
 
@@ -51,11 +54,25 @@ static void close_arguments(arguments *self) {
     if (self->items[i].type_index >= RLN_TYPE_OBJECT) rln_object_release(self->items[i].as.object);
   }
   if (self->items != self->few) PyMem_Free(self->items);
+  PyMem_Free(self->expressions);
+}
+
+RLNI_COLD static int add_placeholder(arguments *self, PyObject *object) {
+  if (!self->expressions)
+    self->expressions = PyMem_Calloc((size_t)self->capacity, sizeof(uint32_t));
+  if (!self->expressions) return PyErr_NoMemory() ? 0 : -1;
+  self->expressions[self->count] = rlnp_placeholder_read(object, &self->items[self->count]);
+  return 0;
 }
 
 static int add_argument(const handle *callee, arguments *self, PyObject *object) {
   rln_value *value = &self->items[self->count];
   if (rlnp_value_read_plain(object, value)) return 0;
+  if (RLNI_UNLIKELY(rlnp_is_placeholder(object))) {
+    return rlni_core.is_kernel(callee->object)
+               ? add_placeholder(self, object)
+               : rlnp_value_read(rlnp_look(object, "a packed function"), value);
+  }
   bool read_only = false;
   rln_object *tensor = rlnp_tensor_object(object);
   if (tensor) {
@@ -87,6 +104,8 @@ static int open_arguments(const handle *callee, PyObject *const *args, Py_ssize_
                           arguments *out) {
   out->count = 0;
   out->read_only = 0;
+  out->expressions = NULL;
+  out->capacity = count;
   out->has_torch_device = false;
   out->items = count <= FEW_ARGUMENTS ? out->few : PyMem_Calloc((size_t)count, sizeof *out->items);
   if (!out->items) {
@@ -113,6 +132,7 @@ static void check_plain_call(rlni_capture *capture, const rln_value *values, int
     }
     if (values[i].type_index != RLN_TYPE_TENSOR) continue;
     const rln_tensor *tensor = rlnp_tensor_description(object);
+    rlni_core.uses_pin(rlni_core.capture_uses(capture), rlni_tensor_span(tensor));
     if (rlni_is_host(tensor->device)) {
       rlni_core.capture_refuse(
           capture, RLN_REASON_HOST_CODE, false,
@@ -126,6 +146,10 @@ static void check_plain_call(rlni_capture *capture, const rln_value *values, int
 }
 
 static rln_status invoke(rln_object *function, const arguments *given, rln_value *out_result) {
+  if (RLNI_UNLIKELY(given->expressions)) {
+    return rlni_core.kernel_call_dynamic(function, given->items, given->count, given->read_only,
+                                         given->expressions);
+  }
   if (rlni_core.is_kernel(function)) {
     return rlni_core.kernel_call(function, given->items, given->count, given->read_only);
   }

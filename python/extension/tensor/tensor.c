@@ -252,6 +252,16 @@ static PyObject *from_dlpack(PyObject *module, PyObject *object) {
   return tensor;
 }
 
+PyObject *rlnp_tensor_over(const rln_tensor *layout, rln_object *owner) {
+  rln_object *made;
+  rln_object_retain(owner);
+  const rln_status status = rln_tensor_wrap(layout, owner, rlnp_release_object, &made);
+  if (status != RLN_OK) rln_object_release(owner);
+  PyObject *tensor = status == RLN_OK ? rlnp_tensor_new(made) : rlnp_raise(status);
+  rln_object_release(made);
+  return tensor;
+}
+
 PyObject *rlnp_tensor_with_shape(PyObject *tensor, const int64_t *shape) {
   rlnp_view view;
   if (rlnp_view_open(tensor, &view) < 0) return NULL;

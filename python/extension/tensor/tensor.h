@@ -16,6 +16,9 @@ extern RLNI_HIDDEN PyTypeObject rlnp_tensor_type;
 /* A new Tensor, which takes a reference of its own to `object`, a tensor. */
 PyObject *rlnp_tensor_new(rln_object *object);
 
+/* A new Tensor over memory that `owner` has. It takes a reference of its own to `owner`. */
+PyObject *rlnp_tensor_over(const rln_tensor *layout, rln_object *owner);
+
 /* A view of the first `shape[i]` elements along each dimension of a Tensor. */
 PyObject *rlnp_tensor_with_shape(PyObject *tensor, const int64_t *shape);
 

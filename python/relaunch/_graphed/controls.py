@@ -61,13 +61,14 @@ def new_cache(
     check: int | None,
     strict: bool,
     parameters: Parameters,
+    tensors_move: bool = False,
 ) -> _core.Cache:
     return _core.Cache(
         name.encode(errors="backslashreplace").replace(b"\0", b""),
         *limits(max_graphs, max_bytes, check),
         strict,
-        *parameters[:3],
-        parameters.has_nested_trim,
+        *parameters,
+        tensors_move,
     )
 
 

@@ -244,7 +244,9 @@ def graphed(
     def decorate(function: Callable[P, R]) -> Graphed[P, R]:
         if not callable(function):
             raise TypeError(f"graphed takes a function, not {type(function).__name__}")
-        parameters, trims = read_parameters(_signed(function), copy, buckets or {}, pad or {}, trim)
+        parameters, trims = read_parameters(
+            _signed(function), (), copy, buckets or {}, pad or {}, trim
+        )
         cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict, parameters)
         cls = GraphedModule if _module_of(function) is function else GraphedFunction
         return cls(function, cache, device, key, options, trims, given)

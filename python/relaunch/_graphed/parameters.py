@@ -1,14 +1,17 @@
-"""A function's parameters, and the options that say how each is copied and padded."""
+"""A function's parameters, and the options that say how each may vary."""
 
 from __future__ import annotations
 
 import inspect
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .trims import Span, Trim, read_trim
+
+_NO_POSITION = (1 << 31) - 1  # That of a parameter which only a keyword can give.
 
 
 def _integer(what: str, value: Any) -> int:
@@ -72,6 +75,7 @@ class Parameters(NamedTuple):
     buckets: tuple[tuple[bytes, tuple[int, ...]], ...] = ()
     trim: _Dimensions = ()
     has_nested_trim: bool = False
+    dynamic: tuple[tuple[str, ...], tuple[int, ...]] = ((), ())  # Their names and positions.
 
 
 def _encoded(dimensions: Mapping[int, str]) -> _Dimensions:
@@ -99,6 +103,7 @@ def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
 
 def read_parameters(
     function: Callable[..., Any],
+    dynamic: Iterable[str],
     copy: Iterable[str],
     buckets: Mapping[str, Iterable[int]],
     pad: Mapping[str, Pad],
@@ -112,9 +117,14 @@ def read_parameters(
     signature, positional = _signature_of(function), positional_names(function)
     named = [*positional, *(each.name for each in signature if each.kind == each.KEYWORD_ONLY)]
     takes_any = any(each.kind == each.VAR_KEYWORD for each in signature)
-    for name in copied:
-        if name not in named and not (takes_any and isinstance(name, str)):
-            raise ValueError(f"copy= or pad= names {name!r}, and the parameters are {named}")
+    for option, names in (("copy= or pad=", copied), ("dynamic=", dynamic)):
+        for name in names:
+            if name not in named and not (takes_any and isinstance(name, str)):
+                raise ValueError(f"{option} names {name!r}, and the parameters are {named}")
+    places = {
+        sys.intern(name): positional.index(name) if name in positional else _NO_POSITION
+        for name in dynamic
+    }
 
     def parameter(name: str) -> Parameter:
         plain = Parameter(encode_name(name), name not in positional, is_copied=name in copied)
@@ -129,6 +139,7 @@ def read_parameters(
         tuple((encode_name(name), _sizes(name, sizes)) for name, sizes in buckets.items()),
         tuple((_integer("a dimension of trim", at), encode_name(name)) for at, name in trimmed),
         not isinstance(trims, Span),
+        (tuple(places), tuple(sorted(places.values()))),
     ), trims
 
 

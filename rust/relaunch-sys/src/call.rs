@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_void};
 use core::fmt;
 
-use crate::{rln_status, rln_stream, rln_tensor, rln_value};
+use crate::{rln_dtype, rln_status, rln_stream, rln_tensor, rln_value};
 
 /// A body that also gets the call's arguments, with the cache's buffers in place of copied tensors.
 pub type rln_typed_body =
@@ -37,7 +37,7 @@ pub struct rln_bucket_dimension {
 pub struct rln_parameter {
     /// For explanations and errors.
     pub name: *const c_char,
-    /// `RLN_PARAMETER_COPY`, or 0.
+    /// An `RLN_PARAMETER_` flag, or 0.
     pub flags: u32,
     /// How many of `padded` there are.
     pub padded_count: u32,
@@ -45,6 +45,8 @@ pub struct rln_parameter {
     pub padded: *const rln_bucket_dimension,
     /// What the padding holds: an int, a bool or a float.
     pub fill: rln_value,
+    /// The type of a dynamic scalar's element. Zeros mean int64 or float64.
+    pub dtype: rln_dtype,
 }
 
 /// One argument of a typed call.

@@ -57,3 +57,5 @@ pub const RLN_REASON_OUT_OF_MEMORY: rln_reason = 25;
 pub const RLN_REASON_STALE_GRAPH: rln_reason = 26;
 /// In Python: the function reads what no guard can check.
 pub const RLN_REASON_HIDDEN_STATE: rln_reason = 27;
+/// In Python: the function looks at a dynamic scalar, whose value is then in the key.
+pub const RLN_REASON_VALUE_NEEDED: rln_reason = 28;

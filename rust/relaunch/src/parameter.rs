@@ -104,6 +104,7 @@ impl RawParameters {
             padded_count: padded.len() as u32,
             padded: padded.as_ptr(),
             fill: *parameter.fill.view().as_raw(),
+            dtype: sys::rln_dtype { code: 0, bits: 0, lanes: 0 },
         });
         self.padded.push(padded);
         Ok(())

@@ -90,6 +90,8 @@ reasons! {
     StaleGraph = RLN_REASON_STALE_GRAPH,
     /// In Python: the function reads what no guard can check.
     HiddenState = RLN_REASON_HIDDEN_STATE,
+    /// In Python: the function looks at a dynamic scalar, whose value is then in the key.
+    ValueNeeded = RLN_REASON_VALUE_NEEDED,
 }
 
 /// One reason for which a cache has not replayed calls.

@@ -46,6 +46,7 @@ static void destroy(void *exec) {
 const rlni_backend rlni_cpu_backend = {
     .runs_while_recording = true,
     .default_stream_is_inline = true,
+    .patches_launches = true,
     .device_count = device_count,
     .device_name = device_name,
     .stream_create = rlni_cpu_stream_create,

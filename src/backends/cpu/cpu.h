@@ -23,7 +23,7 @@ rln_status rlni_cpu_event_synchronize(rln_event event, bool for_user);
 
 rln_status rlni_cpu_capture_begin(rln_stream stream, uint32_t mode, bool run, void **out_recording);
 rln_status rlni_cpu_capture_end(rln_stream stream, void *recording, bool keep, rlni_recorded *out);
-rln_status rlni_cpu_record(void *recording, const rlni_host_launch *launch);
+rln_status rlni_cpu_record(void *recording, const rlni_host_launch *launch, char **out_args);
 rln_status rlni_cpu_run(rln_stream stream, const rlni_host_launch *launch);
 rln_status rlni_cpu_replay(void *exec, rln_stream stream);
 

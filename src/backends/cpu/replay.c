@@ -66,7 +66,7 @@ static void *copy_args(recording *self, const rlni_host_launch *launch) {
   return args;
 }
 
-rln_status rlni_cpu_record(void *pointer, const rlni_host_launch *launch) {
+rln_status rlni_cpu_record(void *pointer, const rlni_host_launch *launch, char **out_args) {
   recording *self = pointer;
   if (!RLNI_RESERVE(self->steps, 1) || !RLNI_RESERVE(self->holds, 1)) return RLN_OUT_OF_MEMORY;
   void *args = launch->keep ? (void *)launch->args : copy_args(self, launch);
@@ -77,6 +77,7 @@ rln_status rlni_cpu_record(void *pointer, const rlni_host_launch *launch) {
     self->bytes += launch->size;
   }
   self->steps.items[self->steps.count++] = (rlni_step){launch->fn, args};
+  *out_args = args;
   return RLN_OK;
 }
 

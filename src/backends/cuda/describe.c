@@ -231,7 +231,7 @@ rln_status rlni_cuda_describe(void *exec, const rlni_ranges *temporaries, rlni_t
   for (size_t i = first; graph->allocations.root && i < trace->arguments.count; i++) {
     rlni_trace_argument *argument = &trace->arguments.items[i];
     if (rlni_ranges_find(&graph->allocations, argument->bits, argument->bits + 1)) {
-      argument->temporary = 1;
+      argument->name = 1;
     }
   }
   return status;

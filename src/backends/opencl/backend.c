@@ -216,6 +216,7 @@ static rln_status download(rln_stream stream, void *host, const void *from, size
 
 const rlni_backend rlni_opencl_backend = {
     .runs_while_recording = true,
+    .patches_launches = true,
     .device_count = rlni_cl_device_count,
     .device_name = rlni_cl_device_name,
     .enter = rlni_cl_enter,

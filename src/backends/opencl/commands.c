@@ -29,9 +29,20 @@ void *rlni_cl_argument_handle(const rlni_cl_argument *argument, rlni_cl_handle *
   return *out_kind == RLNI_CL_MEMORY || *out_kind == RLNI_CL_SAMPLER ? argument->word : NULL;
 }
 
+uint32_t rlni_cl_conversion(const rlni_uses *uses, cl_kernel kernel, cl_uint index,
+                            const rlni_cl_argument *argument) {
+  const uint32_t conversion = rlni_uses_find_argument(uses, kernel, index);
+  if (!conversion || argument->kind != RLNI_CL_VALUE) return 0;
+  const rlni_expression *set = &uses->expressions.items[conversion - 1];
+  const bool is_still_set = argument->size == set->dtype.bits / 8U &&
+                            !memcmp((const void *)&argument->word, &set->value, argument->size);
+  return is_still_set ? conversion : 0;
+}
+
 /* We clone by hand because clCloneKernel needs OpenCL 2.1, and PoCL's crashes on a NULL buffer. */
 static rln_status clone_kernel(rlni_cl_commands *list, cl_kernel *kernel,
-                               const rlni_cl_kernel_state *state, const char *name) {
+                               const rlni_cl_kernel_state *state, const char *name,
+                               const rlni_uses *uses) {
   if (!RLNI_RESERVE(list->holds, 1)) return RLN_OUT_OF_MEMORY;
   cl_program program;
   RLNI_TRY(CL_ASK(clGetKernelInfo, *kernel, CL_KERNEL_PROGRAM, &program));
@@ -43,35 +54,63 @@ static rln_status clone_kernel(rlni_cl_commands *list, cl_kernel *kernel,
     const rlni_cl_argument *argument = &state->arguments[i];
     RLNI_TRY(CL_CHECK(clSetKernelArg, clone, i, argument->size, rlni_cl_argument_value(argument)));
     rlni_cl_handle kind;
-    void *handle = rlni_cl_argument_handle(argument, &kind);
-    if (handle && !keeps(list, handle) &&
-        !RLNI_PUSH(list->borrowed, (rlni_cl_borrowed){clone, i, handle})) {
-      return RLN_OUT_OF_MEMORY;
-    }
+    const uint32_t conversion = rlni_cl_conversion(uses, *kernel, i, argument);
+    const void *handle = conversion ? NULL : rlni_cl_argument_handle(argument, &kind);
+    if (!conversion && !handle) continue;
+    const uint64_t value = (uintptr_t)argument->word;
+    const rlni_cl_variable variable = {clone, i,          (cl_uint)argument->size,       value,
+                                       value, conversion, handle && !keeps(list, handle)};
+    if (!RLNI_PUSH(list->variables, variable)) return RLN_OUT_OF_MEMORY;
   }
   *kernel = clone;
   return RLN_OK;
 }
 
 rln_status rlni_cl_commands_add(rlni_cl_commands *list, const rlni_cl_command *command,
-                                const rlni_cl_kernel_state *state, const char *kernel_name) {
+                                const rlni_cl_kernel_state *state, const char *kernel_name,
+                                const rlni_uses *uses) {
   rlni_cl_command step = *command;
   if (step.kind == RLNI_CL_LAUNCH) {
-    RLNI_TRY(clone_kernel(list, &step.launch.kernel, state, kernel_name));
+    RLNI_TRY(clone_kernel(list, &step.launch.kernel, state, kernel_name, uses));
   }
   return RLNI_PUSH(list->steps, step) ? RLN_OK : RLN_OUT_OF_MEMORY;
 }
 
+static void note_handle(rlni_uses *uses, void *word) {
+  const uintptr_t handle = *(uintptr_t *)word;
+  rlni_uses_patch(uses, (rlni_patch){word, .span = {handle, handle + 1}});
+}
+
+void rlni_cl_commands_note_words(rlni_cl_commands *list, rlni_uses *uses) {
+  for (size_t i = 0; i < list->variables.count; i++) {
+    rlni_cl_variable *each = &list->variables.items[i];
+    if (each->conversion) {
+      rlni_uses_patch(uses, (rlni_patch){&each->value, .conversion = each->conversion});
+    } else {
+      note_handle(uses, &each->value);
+    }
+  }
+  for (size_t i = 0; i < list->steps.count; i++) {
+    rlni_cl_command *step = &list->steps.items[i];
+    if (step->kind == RLNI_CL_FILL) {
+      note_handle(uses, (void *)&step->fill.to);
+    } else if (step->kind != RLNI_CL_LAUNCH) {
+      note_handle(uses, (void *)&step->copy.to);
+      note_handle(uses, (void *)&step->copy.from);
+    }
+  }
+}
+
 size_t rlni_cl_commands_bytes(const rlni_cl_commands *list) {
   return list->steps.capacity * sizeof *list->steps.items + list->steps.count * KERNEL_BYTES +
-         list->borrowed.capacity * sizeof *list->borrowed.items +
+         list->variables.capacity * sizeof *list->variables.items +
          list->holds.capacity * sizeof *list->holds.items;
 }
 
 void rlni_cl_commands_clear(rlni_cl_commands *list) {
   rlni_holds_drop(&list->holds);
   rlni_ranges_clear(&list->held);
-  free(list->borrowed.items);
+  free(list->variables.items);
   free(list->steps.items);
   *list = (rlni_cl_commands){0};
 }
@@ -129,10 +168,13 @@ rln_status rlni_cl_command_run(const rlni_cl_command *command, cl_command_queue 
 }
 
 rln_status rlni_cl_commands_run(const rlni_cl_commands *list, cl_command_queue queue) {
-  for (size_t i = 0; i < list->borrowed.count; i++) {
-    const rlni_cl_borrowed *use = &list->borrowed.items[i];
-    RLNI_TRY(CL_CHECK(clSetKernelArg, use->kernel, use->index, sizeof(cl_mem),
-                      (const void *)&use->memory));
+  for (size_t i = 0; i < list->variables.count; i++) {
+    rlni_cl_variable *each = &list->variables.items[i];
+    if (each->value == each->last_set && !each->is_borrowed) continue;
+    RLNI_TRY(CL_CHECK(clSetKernelArg, each->kernel, each->index, each->size, &each->value));
+    /* A buffer that a replay has bound is not kept alive either. */
+    each->is_borrowed = !each->conversion;
+    each->last_set = each->value;
   }
   return run(list->steps.items, list->steps.count, queue);
 }

@@ -82,7 +82,16 @@ static void launched(rlni_capture *capture, cl_command_queue queue,
   trace_sizes(capture, RLNI_TRACE_BLOCK, command->launch.local, dimensions, 1);
   trace_sizes(capture, RLNI_TRACE_GRID, command->launch.offset, dimensions, 0);
   for (cl_uint i = 0; state && i < state->count && !rlni_is_refused(capture); i++) {
-    trace_argument(capture, i + 1, &state->arguments[i], name);
+    const rlni_cl_argument *argument = &state->arguments[i];
+    const uint32_t conversion = rlni_cl_conversion(&capture->watch.uses, kernel, i, argument);
+    if (conversion) {
+      const rlni_expression *set = &capture->watch.uses.expressions.items[conversion - 1];
+      rlni_watch_dynamic(&capture->watch, i + 1,
+                         argument->size > 4 ? RLNI_TRACE_WORD64 : RLNI_TRACE_WORD32,
+                         set->value.bits, conversion);
+    } else {
+      trace_argument(capture, i + 1, argument, name);
+    }
   }
   rlni_cl_record(capture, queue, command, state, name);
 }
@@ -160,6 +169,13 @@ static void created(cl_mem memory, const char *call, bool from_host) {
                 call);
   }
   rlni_watch_new(&capture->watch, span_of(memory), RLNI_NEW_COUNTED);
+  /* A sub-buffer, or an image of a buffer, stays part of the parent that it was made from. */
+  cl_mem parent = NULL;
+  CL(clGetMemObjectInfo)(memory, RLNI_CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), (void *)&parent,
+                         NULL);
+  if (!parent) return;
+  rlni_uses_pin(&capture->watch.uses, span_of(parent));
+  rlni_uses_pin(&capture->watch.uses, span_of(memory));
 }
 
 static bool unrecordable(cl_command_queue queue, const char *call, rlni_cl_effect effect) {

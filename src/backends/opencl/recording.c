@@ -88,6 +88,7 @@ rln_status rlni_cl_capture_end(rln_stream stream, void *pointer, bool keep, rlni
   const char *gap = keep ? gap_in(self) : NULL;
   if (keep && !gap && (self->commands.steps.count || self->host_waits)) {
     rlni_ranges_clear(&self->commands.held);
+    rlni_cl_commands_note_words(&self->commands, &rlni_thread.capture->watch.uses);
     *out = (rlni_recorded){.exec = self,
                            .launches = self->commands.steps.count,
                            .bytes = sizeof *self + rlni_cl_commands_bytes(&self->commands)};
@@ -137,7 +138,7 @@ static rln_status add(rlni_capture *capture, recording *self, rln_stream stream,
     RLNI_TRY(keep(capture, self, command->copy.to, RLNI_CL_MEMORY));
     RLNI_TRY(keep(capture, self, command->copy.from, RLNI_CL_MEMORY));
   }
-  return rlni_cl_commands_add(&self->commands, command, state, kernel_name);
+  return rlni_cl_commands_add(&self->commands, command, state, kernel_name, &capture->watch.uses);
 }
 
 void rlni_cl_record(rlni_capture *capture, rln_stream stream, const rlni_cl_command *command,

@@ -74,7 +74,7 @@ static int64_t pick(uint64_t *seed, int64_t limit) {
 TEST_ON_BOTH_STREAMS(any_view_is_padded_copied_in_and_copied_back) {
   const rln_bucket buckets[] = {{"rows", (int64_t[]){4, 2}, 2}, {"columns", (int64_t[]){3}, 1}};
   const rln_parameter x = {"x", 0, 2, (rln_bucket_dimension[]){{0, "rows"}, {-1, "columns"}},
-                           (rln_value){.type_index = RLN_TYPE_INT, .as.integer = FILL}};
+                           .fill = {.type_index = RLN_TYPE_INT, .as.integer = FILL}};
   rln_cache *cache = new_cache((rln_cache_options){
       .parameters = &x, .parameter_count = 1, .buckets = buckets, .bucket_count = 2});
   uint32_t before[WORDS], after[WORDS], seen[WORDS];

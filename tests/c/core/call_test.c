@@ -15,8 +15,8 @@ static const rln_parameter COPIED[] = {{"x", .flags = RLN_PARAMETER_COPY}, {"y",
 static const int64_t SIZES[] = {2, 4};
 static const rln_bucket BATCH = {"batch", SIZES, 2};
 static const rln_bucket_dimension FIRST = {0, "batch"};
-static const rln_parameter PADDED = {
-    "x", 0, 1, &FIRST, {.type_index = RLN_TYPE_INT, .as.integer = -1}};
+static const rln_parameter PADDED = {"x", 0, 1, &FIRST,
+                                     .fill = {.type_index = RLN_TYPE_INT, .as.integer = -1}};
 
 static rln_cache *padding_cache(uint32_t flags) {
   return CACHE(.flags = flags, .parameters = &PADDED, .parameter_count = 1, .buckets = &BATCH,

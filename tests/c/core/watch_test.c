@@ -13,7 +13,7 @@ typedef struct {
 static rlni_span span_of(const int64_t *value) { return (rlni_span){WORD(value), WORD(value + 1)}; }
 
 static rln_status name_argument(void *context, rlni_capture *capture) {
-  rlni_watch_argument(&capture->watch, span_of(&((scene *)context)->x), true, "argument 'x'");
+  rlni_watch_argument(&capture->watch, span_of(&((scene *)context)->x), true, "argument 'x'", 0);
   return RLN_OK;
 }
 

@@ -72,7 +72,7 @@ static rln_status body(void *context, rln_stream stream) {
 
 static rln_status name_argument(void *context, rlni_capture *capture) {
   const int64_t *value = &((scene *)context)->value;
-  rlni_watch_argument(&capture->watch, (rlni_span){WORD(value), WORD(value + 1)}, true, "value");
+  rlni_watch_argument(&capture->watch, (rlni_span){WORD(value), WORD(value + 1)}, true, "value", 0);
   return RLN_OK;
 }
 

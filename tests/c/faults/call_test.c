@@ -11,8 +11,8 @@ static rln_status add_one(void *context, rln_stream stream, const rln_argument *
 static void pad_and_copy(int variant) {
   (void)variant;
   const rln_bucket bucket = {"n", (int64_t[]){2, 4}, 2};
-  const rln_parameter x = {
-      "x", 0, 1, &(rln_bucket_dimension){0, "n"}, {.type_index = RLN_TYPE_INT}};
+  const rln_parameter x = {"x", 0, 1, &(rln_bucket_dimension){0, "n"},
+                           .fill = {.type_index = RLN_TYPE_INT}};
   const rln_cache_options options = {sizeof options, .parameters = &x, .parameter_count = 1,
                                      .buckets = &bucket, .bucket_count = 1};
   rln_cache *cache;

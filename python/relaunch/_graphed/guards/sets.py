@@ -47,6 +47,7 @@ class Lookup(NamedTuple):
     group: int
     id: int  # That of the set which matched, or else one that no set has.
     arguments: tuple[Any, ...]  # The caller's own, and not their copies.
+    moving: tuple[Any, ...]  # The guarded tensors that are in the call's key, as arguments are.
 
 
 class Lease:
