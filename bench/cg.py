@@ -14,28 +14,40 @@ import matrices
 import solver
 
 # The greatest shares of SciPy's time, and of the C loop's.
-TARGETS = {"Poisson 16 x 16": (1 / 8, None), "1138_bus": (1 / 3, 1.15), "bcsstk13": (1, None)}
+TARGETS = {"Poisson 16 x 16": (0.075, 1.1), "1138_bus": (0.25, 1.1), "bcsstk13": (1, None)}
 
 PLAIN_LOOP = """
-void solve(int64_t batches, int64_t batch, int64_t n, const int32_t *starts, const int32_t *columns,
-           const double *values, const double *inverse_diagonal, double *x, double *r, double *z,
-           double *p, double *q, double *rz, double *next_rz, double *pq, double *rr) {
-  while (batches--) {
-    for (int64_t i = 0; i < batch; i++) {
-      multiply(n, starts, columns, values, p, q);
-      dot(n, p, q, pq);
-      descend(n, rz, pq, p, q, x, r);
-      precondition(n, inverse_diagonal, r, z);
-      dot(n, r, z, next_rz);
-      turn(n, next_rz, rz, z, p);
-      double *spare = rz;
-      rz = next_rz;
-      next_rz = spare;
-    }
-    dot(n, r, r, rr);
+#include <string.h>
+void solve(double tolerance, int64_t limit, int64_t n, const int32_t *starts,
+           const int32_t *columns, const double *values, const double *inverse_diagonal,
+           const double *b, double *x, double *r, double *z, double *p, double *q,
+           int64_t *iterations) {
+  double bb, rr, rz, next_rz, pq;
+  int32_t unfinished;
+  memset(x, 0, n * sizeof *x);
+  memcpy(r, b, n * sizeof *r);
+  precondition(n, inverse_diagonal, r, p);
+  dot(n, r, p, &rz);
+  dot(n, b, b, &bb);
+  check(tolerance, &bb, &bb, &unfinished);
+  for (*iterations = 0; unfinished && *iterations < limit;) {
+    multiply(n, starts, columns, values, p, q);
+    dot(n, p, q, &pq);
+    descend(n, &rz, &pq, p, q, x, r);
+    precondition(n, inverse_diagonal, r, z);
+    dot(n, r, z, &next_rz);
+    turn(n, &next_rz, &rz, z, p);
+    advance(&next_rz, &rz, iterations);
+    dot(n, r, r, &rr);
+    check(tolerance, &rr, &bb, &unfinished);
   }
 }
 """
+
+
+def in_c(k, n, matrix, inverse_diagonal, vectors, scalars):
+    limit = solver.iteration_limit(n)
+    k.solve(solver.TOLERANCE, limit, n, *matrix, inverse_diagonal, *vectors, scalars[5])
 
 
 def repeated(solve):
@@ -50,26 +62,16 @@ def rows(name, matrix):
     a, b = example.make_system(matrix)
     kernels = relaunch.compile((solver.HERE / "kernels.c").read_text() + PLAIN_LOOP)
     ours = solver.Solver(kernels, relaunch.device("cpu"), a)
-    batch = relaunch.graphed(solver.iterate.__wrapped__)
-    with_scipy = example.scipy_solver(a, b)
-    solution, iterations = ours.solve(b, batch)
-
-    def in_c():
-        ours.start(b)
-        operands = *ours.matrix, ours.inverse_diagonal, *ours.vectors, *ours.scalars
-        kernels.solve(iterations // solver.BATCH, solver.BATCH, ours.n, *operands)
-
-    in_c()
-    if not np.array_equal(np.from_dlpack(ours.vectors[0]), solution):
-        raise RuntimeError("the C loop and the replay disagree")
+    graphed = relaunch.graphed(solver.conjugate_gradients.__wrapped__)
+    if not all(map(np.array_equal, ours.solve(b, graphed), ours.solve(b, in_c))):
+        raise RuntimeError("the C loop and the graphed function disagree")
     samples = interleave(
-        per={"ours": iterations, "eager": iterations, "c": iterations, "scipy": with_scipy()[1]},
-        ours=repeated(lambda: ours.solve(b, batch)),
-        eager=repeated(lambda: ours.solve(b, batch.__wrapped__)),
-        c=repeated(in_c),
-        scipy=repeated(with_scipy),
+        ours=repeated(lambda: ours.solve(b, graphed)),
+        eager=repeated(lambda: ours.solve(b, graphed.__wrapped__)),
+        c=repeated(lambda: ours.solve(b, in_c)),
+        scipy=repeated(example.scipy_solver(a, b)),
     )
-    require_replays(batch)
+    require_replays(graphed)
     scipy_target, c_target = TARGETS.get(name, (None, None))
     for side, peer_name, target in (
         ("scipy", "SciPy", scipy_target),
@@ -77,7 +79,7 @@ def rows(name, matrix):
         ("c", "plain C loop", c_target),
     ):
         pair = {"ours": samples["ours"], "peer": samples[side]}
-        yield row(f"examples/cg: an iteration on {name}", peer_name, target, pair)
+        yield row(f"examples/cg: a whole solve of {name}", peer_name, target, pair)
 
 
 if __name__ == "__main__":

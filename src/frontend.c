@@ -173,6 +173,7 @@ const rlni_core_table rlni_core = {
     .kernel_call_dynamic = rlni_kernel_call_dynamic,
     .tensor_copy = rlni_tensor_copy,
     .tensor_fill = rlni_tensor_fill,
+    .control_run = rlni_control_run,
     .call_add_tensor = rlni_call_add_tensor,
     .cache_serve = rlni_cache_serve,
     .cache_forget = rlni_cache_forget,

@@ -15,6 +15,7 @@
 #include "ffi/abi.h"
 #include "ffi/dynamic.h"
 #include "ffi/kernel.h"
+#include "graph/control.h"
 #include "graph/recorder.h"
 #include "relaunch/relaunch.h"
 #include "watch/memory.h"
@@ -62,6 +63,8 @@ typedef struct {
   rln_status (*tensor_copy)(const rln_tensor *to, rln_object *to_owner, const rln_tensor *from,
                             rln_object *from_owner);
   rln_status (*tensor_fill)(const rln_tensor *to, rln_object *owner, const rln_value *scalar);
+
+  rln_status (*control_run)(const rlni_control *control);
 
   rln_status (*call_add_tensor)(rlni_call *call, const rln_tensor *tensor, bool read_only,
                                 unsigned label);

@@ -2,11 +2,6 @@
  * through Python between two launches. */
 #include <stdint.h>
 
-/* After convergence both numbers are zero, and the step must then be zero too. */
-static double ratio(const double *top, const double *bottom) {
-  return *bottom != 0 ? *top / *bottom : 0;
-}
-
 /* y = A x, for A in compressed rows. */
 void multiply(int64_t n, const int32_t *starts, const int32_t *columns, const double *values,
               const double *x, double *y) {
@@ -33,7 +28,7 @@ void dot(int64_t n, const double *x, const double *y, double *result) {
 /* x += alpha p and r -= alpha q, for alpha = top / bottom. */
 void descend(int64_t n, const double *top, const double *bottom, const double *p, const double *q,
              double *x, double *r) {
-  const double alpha = ratio(top, bottom);
+  const double alpha = *top / *bottom;
   for (int64_t i = 0; i < n; i++) {
     x[i] += alpha * p[i];
     r[i] -= alpha * q[i];
@@ -46,6 +41,16 @@ void precondition(int64_t n, const double *inverse_diagonal, const double *r, do
 
 /* p = z + beta p, for beta = top / bottom. */
 void turn(int64_t n, const double *top, const double *bottom, const double *z, double *p) {
-  const double beta = ratio(top, bottom);
+  const double beta = *top / *bottom;
   for (int64_t i = 0; i < n; i++) p[i] = z[i] + beta * p[i];
+}
+
+void advance(const double *next_rz, double *rz, int64_t *iterations) {
+  *rz = *next_rz;
+  ++*iterations;
+}
+
+/* Takes the squared norms of the residual and of b. A NaN also ends the solve. */
+void check(double tolerance, const double *rr, const double *bb, int32_t *unfinished) {
+  *unfinished = *rr > tolerance * tolerance * *bb;
 }

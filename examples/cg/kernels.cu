@@ -7,10 +7,6 @@ constexpr int kThreads = 256;
 
 __device__ inline int64_t Index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-__device__ inline double Ratio(const double *top, const double *bottom) {
-  return *bottom != 0 ? *top / *bottom : 0;
-}
-
 __global__ void Multiply(int64_t n, const int32_t *starts, const int32_t *columns,
                          const double *values, const double *x, double *y) {
   const int64_t row = Index();
@@ -37,7 +33,7 @@ __global__ void Descend(int64_t n, const double *top, const double *bottom, cons
                         const double *q, double *x, double *r) {
   const int64_t i = Index();
   if (i >= n) return;
-  const double alpha = Ratio(top, bottom);
+  const double alpha = *top / *bottom;
   x[i] += alpha * p[i];
   r[i] -= alpha * q[i];
 }
@@ -51,7 +47,16 @@ __global__ void Precondition(int64_t n, const double *inverse_diagonal, const do
 __global__ void Turn(int64_t n, const double *top, const double *bottom, const double *z,
                      double *p) {
   const int64_t i = Index();
-  if (i < n) p[i] = z[i] + Ratio(top, bottom) * p[i];
+  if (i < n) p[i] = z[i] + *top / *bottom * p[i];
+}
+
+__global__ void Advance(const double *next_rz, double *rz, int64_t *iterations) {
+  *rz = *next_rz;
+  ++*iterations;
+}
+
+__global__ void Check(double tolerance, const double *rr, const double *bb, int32_t *unfinished) {
+  *unfinished = *rr > tolerance * tolerance * *bb;
 }
 
 }  // namespace cg

@@ -3,13 +3,14 @@
 
 #include "kernels.cu"
 
-template <typename Kernel, typename... Pointers>
-static void Launch(Kernel kernel, int64_t threads, int64_t n, Pointers... pointers) {
+template <typename Kernel, typename... Arguments>
+static void Launch(Kernel kernel, int64_t threads, Arguments... arguments) {
   const unsigned blocks = (threads + cg::kThreads - 1) / cg::kThreads;
+  const unsigned size = threads < cg::kThreads ? threads : cg::kThreads;
   rln_device device = {RLN_DEVICE_CUDA, 0};
   cudaGetDevice(&device.id);
   const auto stream = static_cast<cudaStream_t>(rln_stream_current(device));
-  kernel<<<blocks, cg::kThreads, 0, stream>>>(n, pointers...);
+  kernel<<<blocks, size, 0, stream>>>(arguments...);
   if (const cudaError_t error = cudaGetLastError()) {
     rln_kernel_fail(RLN_DRIVER_ERROR, cudaGetErrorString(error));
   }
@@ -37,5 +38,13 @@ void precondition(int64_t n, const double *inverse_diagonal, const double *r, do
 
 void turn(int64_t n, const double *top, const double *bottom, const double *z, double *p) {
   Launch(cg::Turn, n, n, top, bottom, z, p);
+}
+
+void advance(const double *next_rz, double *rz, int64_t *iterations) {
+  Launch(cg::Advance, 1, next_rz, rz, iterations);
+}
+
+void check(double tolerance, const double *rr, const double *bb, int32_t *unfinished) {
+  Launch(cg::Check, 1, tolerance, rr, bb, unfinished);
 }
 }

@@ -72,10 +72,10 @@ def compare(title: str, matrix: sparse.csr_array, device: relaunch.Device) -> No
     ours = solver.Solver(solver.load_kernels(device), device, a)
     solves: dict[str, Solve] = {
         "SciPy (CPU)": scipy_solver(a, b),
-        "eager": lambda: ours.solve(b, solver.iterate.__wrapped__),
+        "eager": lambda: ours.solve(b, solver.conjugate_gradients.__wrapped__),
         "replay": lambda: ours.solve(b),
     }
-    for _ in range(2):  # so that even a solve of one batch is captured before it is compared
+    for _ in range(2):  # the warm-up and the capture
         ours.solve(b)
     results = {name: solve() for name, solve in solves.items()}
     residuals = {
@@ -90,13 +90,12 @@ def compare(title: str, matrix: sparse.csr_array, device: relaunch.Device) -> No
 
     print(f"{title}: {a.shape[0]:,} rows, {a.nnz:,} entries")
     print(f"{device}: {relaunch.device_names(device.type)[device.index]}\n")
-    print(f"{'':12}{'iterations':>12}{'residual':>12}{'µs per iteration':>20}")
+    print(f"{'':12}{'iterations':>12}{'residual':>12}{'µs per solve':>20}")
     for name, (_, iterations) in results.items():
-        each = seconds[name] / max(iterations, 1) * 1e6
-        print(f"{name:12}{iterations:12,}{residuals[name]:12.1e}{each:20,.2f}")
+        print(f"{name:12}{iterations:12,}{residuals[name]:12.1e}{seconds[name] * 1e6:20,.1f}")
     if results["replay"][0].tobytes() != results["eager"][0].tobytes():
         sys.exit("cg: replay and eager gave different solutions")
-    stats = solver.iterate.stats()
+    stats = solver.conjugate_gradients.stats()
     print(
         f"\nReplay is bit-identical to eager; {stats.replays:,} of {stats.calls:,} calls replayed."
     )

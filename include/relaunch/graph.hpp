@@ -1,8 +1,9 @@
-// For C++17: stream scopes, and what a body can say to the capture around it.
+// For C++17: stream scopes, loops and branches, and what a body can say to the capture around it.
 #ifndef RELAUNCH_GRAPH_HPP
 #define RELAUNCH_GRAPH_HPP
 
 #include "relaunch/base.hpp"
+#include "relaunch/control.h"
 #include "relaunch/graph.h"
 
 namespace relaunch {
@@ -30,6 +31,42 @@ void destroy(void *owned) noexcept {
 inline thread_local Thrown thrown_by_break;
 
 }  // namespace detail
+
+// Loops and branches: see control.h. `body(rln_stream)` returns void or a status, and is not kept.
+// Its exception is rethrown here. The flag's memory must outlive any graph of it.
+template <class Body>
+void while_loop(const rln_tensor &flag, const Body &body, uint64_t max_iterations = RLN_NO_LIMIT) {
+  detail::Callback<const Body> callback{body, {}};
+  const rln_status status =
+      rln_while_loop(&flag, nullptr, max_iterations, detail::Callback<const Body>::call, &callback);
+  callback.thrown.rethrow_for(status);
+  check(status);
+}
+
+template <class Then, class Otherwise>
+void cond(const rln_tensor &flag, const Then &then, const Otherwise &otherwise) {
+  struct Bodies {
+    const Then &then;
+    const Otherwise &otherwise;
+    detail::Thrown thrown;
+  } bodies{then, otherwise, {}};
+  const rln_body first = [](void *context, rln_stream stream) noexcept {
+    Bodies &self = *static_cast<Bodies *>(context);
+    return self.thrown.catch_from(self.then, stream);
+  };
+  const rln_body second = [](void *context, rln_stream stream) noexcept {
+    Bodies &self = *static_cast<Bodies *>(context);
+    return self.thrown.catch_from(self.otherwise, stream);
+  };
+  const rln_status status = rln_cond(&flag, nullptr, first, second, &bodies);
+  bodies.thrown.rethrow_for(status);
+  check(status);
+}
+
+template <class Then>
+void cond(const rln_tensor &flag, const Then &then) {
+  cond(flag, then, [](rln_stream) {});
+}
 
 // The rest are for a body, on the thread that runs it, and are legal during capture.
 

@@ -5,6 +5,7 @@
 #include "relaunch/base.h"
 #include "relaunch/cache.h"
 #include "relaunch/call.h"
+#include "relaunch/control.h"
 #include "relaunch/ffi.h"
 #include "relaunch/graph.h"
 #include "relaunch/opencl.h"

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from . import transformers as transformers
     from ._adapters.torch.pool import Pool
     from ._device_types import DLDeviceType
+    from ._graphed.control_flow import cond, while_loop
     from ._graphed.decorators import eager, graphed
     from ._graphed.graph_cache import GraphCache
     from ._graphed.observer import GraphWarning
@@ -67,6 +68,7 @@ __all__ = [
     "__version__",
     "attached_tvm_ffi",
     "compile",
+    "cond",
     "device",
     "device_names",
     "eager",
@@ -86,6 +88,7 @@ __all__ = [
     "use_raw_stream",
     "use_stream",
     "use_torch_stream",
+    "while_loop",
 ]
 
 # The module that defines each name that is imported at first use.
@@ -101,6 +104,7 @@ _LAZY = {
     "Shape": "_values",
     "TorchStreamContext": "stream",
     "compile": "_kernels.compiler",
+    "cond": "_graphed.control_flow",
     "eager": "_graphed.decorators",
     "graphed": "_graphed.decorators",
     "kernel": "_kernels.loading",
@@ -111,6 +115,7 @@ _LAZY = {
     "tvm": "tvm",
     "use_stream": "stream",
     "use_torch_stream": "stream",
+    "while_loop": "_graphed.control_flow",
 }
 
 if not TYPE_CHECKING:

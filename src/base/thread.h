@@ -52,6 +52,7 @@ void rlni_on_fork(rlni_lock_name lock, void (*repair)(void));
 typedef struct {
   void *(*begin)(bool waits);
   void (*end)(void *token);
+  rln_status (*poll)(void); /* optional: a long loop calls it now and then, and ends if it fails */
 } rlni_blocking_hooks;
 extern RLNI_HIDDEN const rlni_blocking_hooks *_Atomic rlni_blocking;
 void rlni_set_blocking_hooks(const rlni_blocking_hooks *hooks);

@@ -30,19 +30,40 @@ static void add_escaped(rlni_text *text, const char *name) {
   }
 }
 
+static void add_edge(rlni_text *text, size_t number, size_t from, size_t to, const char *style) {
+  rlni_text_add(text, "    g%zu_%zu -> g%zu_%zu%s;\n", number, from, number, to, style);
+}
+
+/* Where a flag that is not set leads, and where the end of the first body does. */
+static void add_jumps(rlni_text *text, size_t number, const rlni_trace *trace, size_t head) {
+  const size_t end = rlni_trace_body_end(trace, head);
+  const bool is_loop = trace->launches.items[head].role == RLNI_TRACE_WHILE;
+  add_edge(text, number, head, end, " [label=no]");
+  add_edge(text, number, end - 1, is_loop ? head : rlni_trace_body_end(trace, end), "");
+}
+
 static void add_graph(rlni_text *text, size_t number, rln_device device, const rlni_trace *trace) {
   rlni_text_add(text, "  subgraph cluster_%zu {\n    label=\"graph %zu, %s\";\n", number, number,
                 rlni_device_format(device).text);
   for (size_t i = 0; i < trace->launches.count; i++) {
     rlni_text_add(text, "    g%zu_%zu [label=\"", number, i);
     add_escaped(text, rlni_trace_name(trace, i).text);
-    rlni_text_add(text, "\"%s];\n", trace->launches.items[i].is_break ? ", style=dashed" : "");
+    const rlni_trace_role role = trace->launches.items[i].role;
+    const bool tests = role == RLNI_TRACE_WHILE || role == RLNI_TRACE_IF;
+    rlni_text_add(text, "\"%s];\n",
+                  role == RLNI_TRACE_LAUNCH  ? ""
+                  : role == RLNI_TRACE_BREAK ? ", style=dashed"
+                  : tests                    ? ", shape=diamond"
+                                             : ", shape=plaintext");
+    if (tests) add_jumps(text, number, trace, i);
   }
   const size_t chain = trace->launches.count ? trace->launches.count - 1 : 0;
   for (size_t i = 0; i < (trace->has_edges ? trace->edges.count : chain); i++) {
     const size_t from = trace->has_edges ? trace->edges.items[i].from : i;
     const size_t to = trace->has_edges ? trace->edges.items[i].to : i + 1;
-    rlni_text_add(text, "    g%zu_%zu -> g%zu_%zu;\n", number, from, number, to);
+    const rlni_trace_role role = trace->launches.items[to].role;
+    if (role != RLNI_TRACE_ELSE && role != RLNI_TRACE_END_WHILE)
+      add_edge(text, number, from, to, "");
   }
   rlni_text_add(text, "  }\n");
 }

@@ -86,6 +86,17 @@ static void add_others(rlni_text *text, const rlni_reason *reason, bool updates)
   }
 }
 
+/* Each of the few texts is given once. The caches' lock is held. */
+static void add_control_notes(rlni_text *text, const rln_cache *cache) {
+  const char *given[8];
+  size_t count = 0;
+  for (size_t i = 0; i < cache->graphs.count && count < RLNI_COUNT(given); i++) {
+    const char *note = cache->graphs.items[i]->graph->control_note;
+    for (size_t j = 0; j < count; j++) note = note == given[j] ? NULL : note;
+    if (note) rlni_text_add(text, "  %s\n", given[count++] = note);
+  }
+}
+
 rln_status rln_cache_explain(rln_cache *cache, char **out_text) {
   RLNI_REQUIRE(out_text);
   *out_text = NULL;
@@ -115,6 +126,7 @@ rln_status rln_cache_explain(rln_cache *cache, char **out_text) {
     const bool matters = change->advice && change->calls > 1 && 4 * change->calls > stats->calls;
     rlni_text_add(&text, "%s%s\n", matters ? ": " : "", matters ? change->advice : "");
   }
+  add_control_notes(&text, cache);
   rlni_unlock(RLNI_LOCK_CACHES);
   if (stats->evictions) {
     rlni_text_add(&text, "  graphs evicted, for room or with a dead argument: %" PRIu64 "\n",

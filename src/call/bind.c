@@ -342,7 +342,7 @@ static void pin_what_is_opaque(rlni_capture *capture) {
   rlni_uses *uses = &capture->watch.uses;
   const rlni_trace *trace = &capture->graph->footprint.trace;
   for (size_t i = 0; i < trace->launches.count; i++) {
-    uses->pins_all |= trace->launches.items[i].is_break;
+    uses->pins_all |= trace->launches.items[i].role == RLNI_TRACE_BREAK;
   }
   if (!capture->graph->result) return;
   const rln_value result = rln_value_of_object(capture->graph->result);

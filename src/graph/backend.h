@@ -38,6 +38,8 @@ typedef struct {
   bool users_own; /* the user's function may write to `args` by mistake, which a capture checks */
 } rlni_host_launch;
 
+struct rlni_node;
+
 /* A flag in a capture's mode: its end makes no executable, and leaves that to `update`. */
 enum { RLNI_CAPTURE_FOR_UPDATE = 1 << 8 };
 
@@ -95,7 +97,8 @@ typedef struct rlni_backend {
   rln_status (*copy)(rln_stream stream, const rlni_copy *copy);
   rln_status (*fill)(rln_stream stream, const rlni_fill *fill);
   rln_status (*upload)(rln_stream stream, void *to, const void *host, size_t size); /* waits */
-  rln_status (*download)(rln_stream stream, void *host, const void *from, size_t size);
+  rln_status (*download)(rln_stream stream, void *host, const void *from, size_t offset,
+                         size_t size);
 
   /* Only the host's back end has these. */
   rln_status (*run_host)(rln_stream stream, const rlni_host_launch *launch);
@@ -115,6 +118,10 @@ typedef struct rlni_backend {
   rln_status (*update)(void *exec, void *previous, const char **out_why_not);
   /* Optional. Wraps a graph and an executable that a framework made, and goes on owning. */
   rln_status (*adopt)(void *graph, void *exec, rlni_recorded *out);
+  /* Optional. Makes one executable that does what these nodes do: they have segments, loops and
+   * branches, and nothing for the host. Their own executables can then only be described. */
+  rln_status (*join)(const struct rlni_node *nodes, size_t count, void **out_exec);
+  bool (*can_join)(void); /* needed with `join`: whether this driver has what it takes */
   /* Optional. Between the two, work on the default stream fails. The end tells whether any did. */
   rln_status (*default_stream_check_begin)(void **out_check);
   bool (*default_stream_check_end)(void *check);

@@ -1,5 +1,6 @@
 #include "graph/capture.h"
 
+#include "graph/join.h"
 #include "graph/own_streams.h"
 #include "graph/retire.h"
 
@@ -41,8 +42,8 @@ void rlni_capture_prepare(rlni_capture *capture, bool looks_for_host_code) {
                    capture->warm_up ? &capture->warm_up->footprint : NULL);
 }
 
-/* A break may have queued work, whose writes would later be taken for the host's. */
-static void resume_watch(rlni_capture *capture) {
+/* Work may have been queued, whose writes would later be taken for the host's. */
+void rlni_capture_resume_watch(rlni_capture *capture) {
   rlni_watch *watch = &capture->watch;
   if (watch->hashes && !rlni_is_refused(capture) && !is_idle(capture, true)) watch->hashes = false;
   rlni_watch_resume(watch);
@@ -114,7 +115,7 @@ rln_status rln_capture_set_result(rln_object *result) {
   return RLN_OK;
 }
 
-static rln_status begin_segment(rlni_capture *capture) {
+rln_status rlni_capture_begin_segment(rlni_capture *capture) {
   const rln_status status =
       capture->recorder
           ? capture->recorder->begin(capture->recorder_context, capture->stream)
@@ -125,7 +126,7 @@ static rln_status begin_segment(rlni_capture *capture) {
   return status;
 }
 
-static void end_segment(rlni_capture *capture, bool keep) {
+void rlni_capture_end_segment(rlni_capture *capture, bool keep) {
   if (!capture->segment_open) return;
   capture->segment_open = false;
   rlni_graph *graph = capture->graph;
@@ -174,24 +175,27 @@ static rln_status break_run(rlni_capture *capture, rln_device device, const char
       rlni_refuse(capture, RLN_REASON_GRAPH_BREAK,
                   "the graph break '%s' is not on the stream being captured", name);
     }
-    end_segment(capture, true);
+    rlni_capture_end_segment(capture, true);
     const rlni_node node = {RLNI_NODE_BREAK, .fn = fn, .context = context};
     if (!RLNI_PUSH(capture->sequence->children, node)) {
       rlni_refuse_for_error(capture);
     }
   }
-  if (count_launch(capture)) rlni_trace_add_break(&graph->footprint.trace, name);
+  if (count_launch(capture)) {
+    rlni_trace_add_launch(&graph->footprint.trace, name, NULL);
+    rlni_trace_set_role(&graph->footprint.trace, RLNI_TRACE_BREAK);
+  }
   rln_status status = RLN_OK;
   if (capture->mode & RLNI_RUN) {
     rlni_watch_pause(&capture->watch);
     status = break_now(device, fn, context);
-    resume_watch(capture);
+    rlni_capture_resume_watch(capture);
     if (status != RLN_OK)
       rlni_refuse(capture, RLN_REASON_FUNCTION_FAILED, "the graph break '%s' failed", name);
   }
   if (status != RLN_OK || !(capture->mode & RLNI_RECORD)) return status;
   /* Even a refused recording goes on, or the rest of the body's work would run twice. */
-  status = begin_segment(capture);
+  status = rlni_capture_begin_segment(capture);
   return capture->mode & RLNI_RUN ? RLN_OK : status;
 }
 
@@ -251,6 +255,7 @@ static void finish_run(rlni_capture *capture) {
   }
   if (!(capture->mode & RLNI_RECORD) || rlni_is_refused(capture)) return;
   check_recording(capture);
+  rlni_graph_join(capture->graph, capture->driver_mode & RLNI_CAPTURE_FOR_UPDATE);
   finish_graph(capture->graph);
 }
 
@@ -281,13 +286,13 @@ static void run_body(rlni_capture *capture, rlni_frame *frame, rln_body body, vo
     return;
   }
   rlni_thread.capture = capture;
-  if (!(capture->mode & RLNI_RECORD) || begin_segment(capture) == RLN_OK) {
-    resume_watch(capture);
+  if (!(capture->mode & RLNI_RECORD) || rlni_capture_begin_segment(capture) == RLN_OK) {
+    rlni_capture_resume_watch(capture);
     const rln_status status = rlni_frame_run(frame, body, context, capture->stream);
     if (status != RLN_OK) rlni_error_take(status, failure);
     rlni_watch_pause(&capture->watch);
     if (check && backend->default_stream_check_end(check)) refuse_default_stream_work(capture);
-    end_segment(capture, status == RLN_OK);
+    rlni_capture_end_segment(capture, status == RLN_OK);
   } else {
     fail_to_start(capture);
     if (check) backend->default_stream_check_end(check);

@@ -11,7 +11,7 @@ enum { RLNI_RUN = 1, RLNI_RECORD = 2 };
 
 typedef struct rlni_capture {
   /* These are set before the run. */
-  unsigned mode;
+  unsigned mode; /* lacks RLNI_RUN in the body of a loop or a branch that is not reached */
   rln_device device;
   const rlni_backend *backend;
   rln_stream caller_stream;
@@ -59,6 +59,14 @@ RLNI_INLINE rln_status rlni_frame_run(rlni_frame *frame, rln_body body, void *co
 
 /* Returns the body's status, or RLN_OK if the body was not called. The device is open. */
 rln_status rlni_capture_run(rlni_capture *capture, rlni_frame *frame, rln_body body, void *context);
+
+/* A segment that ends is added to `sequence`, if it is to be kept and has launches. A failure of
+ * either refuses the capture. There need not be a segment to end. */
+rln_status rlni_capture_begin_segment(rlni_capture *capture);
+void rlni_capture_end_segment(rlni_capture *capture, bool keep);
+
+/* Follows rlni_watch_pause, once code that was not watched has run. */
+void rlni_capture_resume_watch(rlni_capture *capture);
 
 /* This thread's capture, unless it is only a warm-up. */
 RLNI_INLINE rlni_capture *rlni_recording(void) {

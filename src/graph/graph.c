@@ -82,30 +82,40 @@ rln_status rlni_graph_submit(rlni_graph *graph, rln_stream stream, bool run,
 typedef struct {
   const rlni_graph *graph;
   rlni_trace *trace;
-  size_t cursor; /* in the graph's own trace, which has the names of the breaks */
+  size_t cursor; /* in the graph's own trace, which has the breaks and the markers */
 } description;
 
-static void describe_break(description *self) {
-  const rlni_trace *seen = &self->graph->footprint.trace;
-  while (self->cursor < seen->launches.count && !seen->launches.items[self->cursor].is_break) {
-    self->cursor++;
-  }
-  if (self->cursor == seen->launches.count) return;
-  rlni_trace_add_break(self->trace, rlni_trace_name(seen, self->cursor++).text);
-}
-
-static rln_status describe_leaf(void *context, const rlni_node *node) {
-  description *self = context;
-  const rlni_graph *graph = self->graph;
-  const size_t first = self->trace->launches.count;
-  if (node->kind == RLNI_NODE_BREAK) {
-    describe_break(self);
-  } else {
-    RLNI_TRY(graph->backend->describe(node->exec, &graph->footprint.temporaries, self->trace));
-  }
+static void follow_last(const description *self, size_t first) {
   if (first && first < self->trace->launches.count) {
     rlni_trace_add_edge(self->trace, first - 1, first);
   }
+}
+
+/* Adds the next entry of the graph's own trace that is no launch. */
+static void describe_host_step(description *self) {
+  const rlni_trace *seen = &self->graph->footprint.trace;
+  for (; self->cursor < seen->launches.count; self->cursor++) {
+    const rlni_trace_role role = seen->launches.items[self->cursor].role;
+    if (role == RLNI_TRACE_LAUNCH) continue;
+    rlni_trace_add_launch(self->trace, rlni_trace_name(seen, self->cursor++).text, NULL);
+    rlni_trace_set_role(self->trace, role);
+    follow_last(self, self->trace->launches.count - 1);
+    return;
+  }
+}
+
+static rln_status describe_node(description *self, const rlni_node *node) {
+  const rlni_graph *graph = self->graph;
+  if (node->kind == RLNI_NODE_SEGMENT && !node->children.count) {
+    const size_t first = self->trace->launches.count;
+    RLNI_TRY(graph->backend->describe(node->exec, &graph->footprint.temporaries, self->trace));
+    follow_last(self, first);
+  }
+  for (size_t i = 0; i < node->children.count; i++) {
+    if (node->condition) describe_host_step(self);
+    RLNI_TRY(describe_node(self, &node->children.items[i]));
+  }
+  if (node->condition || node->kind == RLNI_NODE_BREAK) describe_host_step(self);
   return RLN_OK;
 }
 
@@ -116,8 +126,7 @@ rln_status rlni_graph_describe(const rlni_graph *graph, rlni_trace *scratch,
   rlni_open_device open;
   RLNI_TRY(rlni_device_open(graph->device, &open));
   scratch->has_edges = true;
-  rln_status status =
-      rlni_node_visit(&graph->root, describe_leaf, &(description){graph, scratch, 0});
+  rln_status status = describe_node(&(description){graph, scratch, 0}, &graph->root);
   if (status == RLN_OK && scratch->incomplete) status = rlni_out_of_memory();
   *out_trace = scratch;
   return rlni_device_close(&open, status);

@@ -27,8 +27,9 @@ typedef struct rlni_graph {
   RLNI_VECTOR(uint64_t) call; /* the words of the call that was run, if any of them may vary */
   rln_object *notes;          /* the front end's, for the next run of this key */
   size_t launches;
-  bool adopted;      /* a framework recorded it */
-  const void *owner; /* the cache, which is only compared */
+  const char *control_note; /* a fixed text on how its loops and branches run, if it has any */
+  bool adopted;             /* a framework recorded it */
+  const void *owner;        /* the cache, which is only compared */
   _Atomic uint32_t references;
   struct rlni_graph *next;
 } rlni_graph;

@@ -1,15 +1,18 @@
 /* The tree of what a graph does. Its leaves are segments and graph breaks, and its inner nodes say
- * in what order their children run. */
+ * which of their children run, and how often. */
 #ifndef RLNI_GRAPH_NODE_H
 #define RLNI_GRAPH_NODE_H
 
 #include "graph/backend.h"
+#include "graph/condition.h"
 #include "graph/recorder.h"
 
 typedef enum {
   RLNI_NODE_SEQUENCE, /* each child once, in order */
-  RLNI_NODE_SEGMENT,  /* launches that were recorded together, and are one executable */
-  RLNI_NODE_BREAK     /* a host function that runs on every call */
+  RLNI_NODE_SEGMENT,  /* one executable; any children are the parts that it was joined from */
+  RLNI_NODE_BREAK,    /* a host function that runs on every call */
+  RLNI_NODE_LOOP,     /* its one child, for as long as the flag is set */
+  RLNI_NODE_BRANCH    /* its first child if the flag is set, and else its second */
 } rlni_node_kind;
 
 /* Zeros are an empty sequence. */
@@ -20,13 +23,14 @@ typedef struct rlni_node {
   rlni_framework_launch launch; /* a segment's, if the back end cannot launch it yet */
   rln_body fn;                  /* a break's */
   void *context;                /* of `launch` or `fn` */
+  rlni_condition *condition;    /* a loop's or a branch's; the graph holds it */
 } rlni_node;
 
 /* The device is open for each of these. */
 rln_status rlni_node_run(rlni_node *node, const rlni_backend *backend, rln_device device,
                          rln_stream stream);
 
-/* Calls `visit` for each leaf, in order, until one call fails. */
+/* Calls `visit` for each segment and break, in order, until one call fails. */
 rln_status rlni_node_visit(const rlni_node *node, rln_status (*visit)(void *, const rlni_node *),
                            void *context);
 

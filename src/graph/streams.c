@@ -162,5 +162,5 @@ rln_status rln_download(rln_device device, rln_stream stream, void *host, const 
   if (!size) return RLN_OK;
   RLNI_REQUIRE(host && from);
   RLNI_TRY(rlni_capture_waits("copies to host memory"));
-  RETURN_ON_DEVICE(device, open.backend->download(stream, host, from, size));
+  RETURN_ON_DEVICE(device, open.backend->download(stream, host, from, 0, size));
 }

@@ -13,15 +13,32 @@ void rlni_trace_add_launch(rlni_trace *trace, const char *name, const void *iden
   trace->incomplete |= !RLNI_RESERVE(trace->names, size) || !RLNI_RESERVE(trace->launches, 1);
   if (trace->incomplete) return;
   trace->launches.items[trace->launches.count++] =
-      (rlni_trace_launch){identity, name ? (uint32_t)trace->names.count : NO_NAME,
-                          (uint32_t)trace->arguments.count, 0, false};
+      (rlni_trace_launch){identity,
+                          name ? (uint32_t)trace->names.count : NO_NAME,
+                          (uint32_t)trace->arguments.count,
+                          0,
+                          RLNI_TRACE_LAUNCH,
+                          false};
   if (name) memcpy(trace->names.items + trace->names.count, name, size);
   trace->names.count += size;
 }
 
-void rlni_trace_add_break(rlni_trace *trace, const char *name) {
-  rlni_trace_add_launch(trace, name, NULL);
-  if (!trace->incomplete) trace->launches.items[trace->launches.count - 1].is_break = true;
+void rlni_trace_set_role(rlni_trace *trace, rlni_trace_role role) {
+  if (!trace->incomplete) trace->launches.items[trace->launches.count - 1].role = (uint8_t)role;
+}
+
+void rlni_trace_skip_body(rlni_trace *trace) {
+  if (!trace->incomplete) trace->launches.items[trace->launches.count - 1].skips_body = true;
+}
+
+size_t rlni_trace_body_end(const rlni_trace *trace, size_t index) {
+  for (size_t depth = 0; ++index < trace->launches.count;) {
+    const rlni_trace_role role = trace->launches.items[index].role;
+    if (role >= RLNI_TRACE_ELSE && !depth) break;
+    depth += role == RLNI_TRACE_WHILE || role == RLNI_TRACE_IF;
+    depth -= role >= RLNI_TRACE_END_WHILE;
+  }
+  return index;
 }
 
 void rlni_trace_add_argument(rlni_trace *trace, rlni_trace_argument argument) {
@@ -114,9 +131,20 @@ static value_text format_value(const rlni_trace_argument *argument, uint64_t oth
   return out;
 }
 
+typedef struct {
+  const rlni_trace *was, *now;
+  size_t before, after; /* the launches that are being compared */
+  bool compares_structs;
+  bool has_skipped; /* a body, so the temporaries may be numbered in another order */
+} comparison;
+
 /* An address that has only now come to lie in an argument is not that argument's. */
-static bool same_argument(const rlni_trace_argument *was, const rlni_trace_argument *now) {
+static bool same_argument(const comparison *self, const rlni_trace_argument *was,
+                          const rlni_trace_argument *now) {
   if (was->kind != now->kind) return false;
+  const bool are_temporaries =
+      was->name && now->name && (was->name | now->name) < RLNI_NAME_OF_EXPRESSION;
+  if (are_temporaries && self->has_skipped) return true;
   if (was->name && now->name) return was->name == now->name;
   return was->bits == now->bits && !(now->name & RLNI_NAME_OF_ARGUMENT);
 }
@@ -141,26 +169,32 @@ static void describe_argument(const rlni_trace_argument *was, const rlni_trace_a
   }
 }
 
-static bool same_code(const rlni_trace *was, const rlni_trace *now, size_t index) {
-  const rlni_trace_launch *a = &was->launches.items[index], *b = &now->launches.items[index];
-  if (a->identity != b->identity || (a->name == NO_NAME) != (b->name == NO_NAME)) return false;
-  return a->name == NO_NAME || !strcmp(was->names.items + a->name, now->names.items + b->name);
+static bool same_code(const comparison *self, const rlni_trace_launch *a,
+                      const rlni_trace_launch *b) {
+  if (a->identity != b->identity || a->role != b->role ||
+      (a->name == NO_NAME) != (b->name == NO_NAME)) {
+    return false;
+  }
+  return a->name == NO_NAME ||
+         !strcmp(self->was->names.items + a->name, self->now->names.items + b->name);
 }
 
-static bool launch_differs(const rlni_trace *was, const rlni_trace *now, size_t index,
-                           bool compare_structs, char *out, size_t capacity) {
-  const rlni_trace_launch *a = &was->launches.items[index], *b = &now->launches.items[index];
-  if (!same_code(was, now, index)) {
+static bool launch_differs(const comparison *self, char *out, size_t capacity) {
+  const rlni_trace *was = self->was, *now = self->now;
+  const size_t index = self->after;
+  const rlni_trace_launch *a = &was->launches.items[self->before], *b = &now->launches.items[index];
+  if (!same_code(self, a, b)) {
     snprintf(out, capacity, "launch %zu: was %s, now %s", index + 1,
-             rlni_trace_name(was, index).text, rlni_trace_name(now, index).text);
+             rlni_trace_name(was, self->before).text, rlni_trace_name(now, index).text);
     return true;
   }
   char detail[192] = "";
   for (uint32_t i = 0; i < a->count && i < b->count && !*detail; i++) {
     const rlni_trace_argument *before = &was->arguments.items[a->first + i];
     const rlni_trace_argument *after = &now->arguments.items[b->first + i];
-    if (!compare_structs && after->kind == RLNI_TRACE_MEMBER) continue;
-    if (!same_argument(before, after)) describe_argument(before, after, detail, sizeof detail);
+    if (!self->compares_structs && after->kind == RLNI_TRACE_MEMBER) continue;
+    if (!same_argument(self, before, after))
+      describe_argument(before, after, detail, sizeof detail);
   }
   if (!*detail && a->count != b->count) snprintf(detail, sizeof detail, "has other arguments");
   if (!*detail) return false;
@@ -172,14 +206,19 @@ static bool launch_differs(const rlni_trace *was, const rlni_trace *now, size_t 
 bool rlni_trace_differs(const rlni_trace *was, const rlni_trace *now, bool compare_structs,
                         char *out_text, size_t capacity) {
   const size_t before = was->launches.count, after = now->launches.count;
-  const size_t common = before < after ? before : after;
-  for (size_t i = 0; i < common; i++) {
-    if (launch_differs(was, now, i, compare_structs, out_text, capacity)) return true;
+  comparison self = {was, now, .compares_structs = compare_structs};
+  for (; self.before < before && self.after < after; self.before++, self.after++) {
+    if (launch_differs(&self, out_text, capacity)) return true;
+    if (!was->launches.items[self.before].skips_body) continue;
+    self.after = rlni_trace_body_end(now, self.after) - 1;
+    self.has_skipped = true;
   }
-  if (before != after) {
+  if (self.before < before || self.after < after) {
+    const bool is_gone = self.before < before;
+    const size_t index = is_gone ? self.before : self.after;
     snprintf(out_text, capacity, "launch %zu (%s) is %s: there were %zu launches, now %zu",
-             common + 1, rlni_trace_name(before > after ? was : now, common).text,
-             before > after ? "gone" : "new", before, after);
+             index + 1, rlni_trace_name(is_gone ? was : now, index).text, is_gone ? "gone" : "new",
+             before, after);
     return true;
   }
   if (was->edges.count == now->edges.count &&

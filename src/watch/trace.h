@@ -30,10 +30,22 @@ typedef struct {
   uint32_t kind;
 } rlni_trace_argument;
 
+/* A loop is WHILE, its body and END_WHILE. A branch is IF, a body, ELSE, a body and END_IF. */
+typedef enum {
+  RLNI_TRACE_LAUNCH,
+  RLNI_TRACE_BREAK,
+  RLNI_TRACE_WHILE,
+  RLNI_TRACE_IF,
+  RLNI_TRACE_ELSE,
+  RLNI_TRACE_END_WHILE,
+  RLNI_TRACE_END_IF
+} rlni_trace_role;
+
 typedef struct {
   const void *identity; /* of the code; NULL if the name says it all */
   uint32_t name, first, count;
-  bool is_break;
+  uint8_t role;
+  bool skips_body; /* the run did not reach the body that begins here */
 } rlni_trace_launch;
 
 typedef struct {
@@ -51,9 +63,15 @@ typedef struct {
 
 /* A NULL name is looked up from `identity` when it is needed. */
 void rlni_trace_add_launch(rlni_trace *trace, const char *name, const void *identity);
-void rlni_trace_add_break(rlni_trace *trace, const char *name);
 void rlni_trace_add_argument(rlni_trace *trace, rlni_trace_argument argument);
 void rlni_trace_add_edge(rlni_trace *trace, size_t from, size_t to);
+
+/* These change the last entry. */
+void rlni_trace_set_role(rlni_trace *trace, rlni_trace_role role);
+void rlni_trace_skip_body(rlni_trace *trace);
+
+/* The marker that ends the body which begins with the marker at `index`. */
+size_t rlni_trace_body_end(const rlni_trace *trace, size_t index);
 
 /* Untyped bytes as words; those that point into `temporaries` are marked so. */
 void rlni_trace_add_bytes(rlni_trace *trace, uint32_t position, const void *bytes, size_t size,
@@ -64,7 +82,8 @@ typedef struct {
 } rlni_launch_name;
 rlni_launch_name rlni_trace_name(const rlni_trace *trace, size_t launch);
 
-/* Whether they differ; if so, the first difference in words. */
+/* Whether they differ; if so, the first difference in words. A body that `was` skipped is
+ * not compared. */
 bool rlni_trace_differs(const rlni_trace *was, const rlni_trace *now, bool compare_structs,
                         char *out_text, size_t capacity);
 

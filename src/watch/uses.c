@@ -49,6 +49,7 @@ void rlni_uses_patch_address(rlni_uses *uses, size_t offset, rlni_span span) {
 }
 
 void rlni_uses_look(rlni_uses *uses, uint64_t inputs, const char *what) {
+  if (uses->is_repeating) return;
   const rlni_verdict *verdict = uses->verdict;
   const bool is_first = !uses->looked_at;
   uses->looked_at |= inputs;

@@ -48,6 +48,7 @@ typedef struct {
   const uint32_t *conversions; /* one for each argument of the kernel being called, or NULL */
   uint64_t looked_at;          /* a bit for each dynamic scalar whose value has decided something */
   uint64_t first_looked_at;
+  bool is_repeating; /* a loop is past its first iteration, in which each look was noted */
   rlni_refusal look; /* its text is what first looked at one, and its note says where */
 } rlni_uses;
 

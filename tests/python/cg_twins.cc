@@ -9,3 +9,5 @@ STANDIN_KERNEL(cg::Dot);
 STANDIN_KERNEL(cg::Descend);
 STANDIN_KERNEL(cg::Precondition);
 STANDIN_KERNEL(cg::Turn);
+STANDIN_KERNEL(cg::Advance);
+STANDIN_KERNEL(cg::Check);

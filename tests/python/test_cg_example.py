@@ -29,6 +29,7 @@ def example_module(name):
 
 
 matrices, solver = example_module("matrices"), example_module("solver")
+GRAPHED = solver.conjugate_gradients
 
 
 def run_example(*arguments):
@@ -54,24 +55,31 @@ def on_cpu(a):
 @pytest.mark.parametrize("a", [matrices.poisson(16), network(1138)], ids=["poisson", "network"])
 def test_replay_solves_and_is_bit_identical_to_eager(a):
     ours, b = on_cpu(a)
-    eager, iterations = ours.solve(b, solver.iterate.__wrapped__)
-    replays = solver.iterate.stats().replays
-    replayed, replayed_iterations = ours.solve(b)
-    assert np.linalg.norm(b - a @ replayed) <= 1e-7 * np.linalg.norm(b)
-    assert (replayed.tobytes(), replayed_iterations) == (eager.tobytes(), iterations)
-    assert solver.iterate.stats().replays - replays == iterations // solver.BATCH - 2
+    eager, iterations = ours.solve(b, GRAPHED.__wrapped__)
+    assert np.linalg.norm(b - a @ eager) <= 1e-7 * np.linalg.norm(b)
+    replays = GRAPHED.stats().replays
+    for _ in range(3):
+        x, its_iterations = ours.solve(b)
+        assert (x.tobytes(), its_iterations) == (eager.tobytes(), iterations)
+    assert GRAPHED.stats().replays == replays + 1
 
 
 @pytest.mark.parametrize(
     "a", [sparse.eye_array(1), sparse.eye_array(9), network(14)], ids=["1", "9", "14"]
 )
-def test_iterating_past_convergence_keeps_the_solution(a):
+def test_each_replay_stops_when_its_own_system_has_converged(a):
     ours, b = on_cpu(sparse.csr_array(a))
-    ours.start(b)
-    for _ in range(300):
-        solver.iterate(*ours.arguments())
-    x = np.from_dlpack(ours.vectors[0])
-    np.testing.assert_allclose(x, np.linspace(1, 2, len(b)), rtol=1e-7)
+    for _ in range(3):
+        x, iterations = ours.solve(0 * b)
+        assert (iterations, x.any()) == (0, False)
+    x, iterations = ours.solve(b)
+    assert 1 <= iterations <= (2 * len(b) if a.nnz > len(b) else 1)
+    np.testing.assert_allclose(x, np.linspace(1, 2, len(b)), rtol=1e-5)
+
+
+def test_a_solve_that_does_not_converge_ends_at_its_limit():
+    ours, b = on_cpu(sparse.csr_array([[1.0, 3.0], [-3.0, 1.0]]))
+    assert [ours.solve(b)[1] for _ in range(3)] == [solver.iteration_limit(2)] * 3
 
 
 @pytest.fixture(scope="module")
@@ -88,26 +96,23 @@ def test_cuda_gives_the_solution_of_the_cpu(cuda, cuda_kernels):
     reference, b = on_cpu(a)
     expected, expected_iterations = reference.solve(b)
     ours = solver.Solver(cuda_kernels, cuda, a)
-    eager, _ = ours.solve(b, solver.iterate.__wrapped__)
-    replayed, iterations = ours.solve(b)
+    eager, _ = ours.solve(b, GRAPHED.__wrapped__)
+    replayed, iterations = [ours.solve(b) for _ in range(3)][-1]
     assert (replayed.tobytes(), iterations) == (eager.tobytes(), expected_iterations)
     np.testing.assert_allclose(replayed, expected, rtol=1e-10)
 
 
-def test_a_replayed_cuda_call_is_one_graph_launch(cuda, cuda_kernels, standin):
-    a = matrices.poisson(4)
-    ours = solver.Solver(cuda_kernels, cuda, a)
-    ours.start(np.ones(16))
+def test_a_cuda_solve_is_one_graph_launch_with_no_copy_to_the_host(cuda, cuda_kernels, standin):
+    ours, counts = solver.Solver(cuda_kernels, cuda, matrices.poisson(4)), []
 
-    def counts_after(calls):
-        for _ in range(calls):
-            solver.iterate(*ours.arguments())
-        standin.finish()
-        launches = standin.calls("cuGraphLaunch"), standin.calls("cuLaunchKernel")
-        return np.array([*launches, standin.kernels_run()])
+    def counted(*arguments):
+        calls = "cuGraphLaunch", "cuLaunchKernel", "cuMemcpyDtoHAsync", "cuStreamSynchronize"
+        before = [standin.calls(name) for name in calls]
+        GRAPHED(*arguments)
+        counts.append([standin.calls(name) - was for name, was in zip(calls, before, strict=True)])
 
-    captured = counts_after(2)
-    assert list(counts_after(3) - captured) == [3, 0, 3 * 61]
+    assert [ours.solve(np.ones(16), counted)[1] for _ in range(3)] == [3] * 3
+    assert counts[-1] == [1, 0, 0, 0]
 
 
 def test_the_program_compares_three_solvers_on_a_generated_grid():
@@ -115,7 +120,7 @@ def test_the_program_compares_three_solvers_on_a_generated_grid():
     assert (done.returncode, done.stderr) == (0, "")
     assert f"cpu:0: {relaunch.device_names('cpu')[0]}" in done.stdout
     rows = re.findall(r"^(SciPy|eager|replay)\D+(\d+) +(\S+) +[\d,.]+$", done.stdout, re.MULTILINE)
-    assert [row[:2] for row in rows] == [("SciPy", "45"), ("eager", "50"), ("replay", "50")]
+    assert [row[:2] for row in rows] == [("SciPy", "45"), ("eager", "45"), ("replay", "45")]
     assert all(float(residual) < 1e-7 for *_, residual in rows)
 
 

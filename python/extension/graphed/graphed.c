@@ -4,6 +4,7 @@
 #include "graphed/binding.h"
 #include "graphed/cache.h"
 #include "graphed/call.h"
+#include "graphed/control.h"
 #include "graphed/copies.h"
 #include "graphed/dispatcher.h"
 #include "graphed/leaves.h"
@@ -115,6 +116,7 @@ static PyMethodDef functions[] = {
     {"_exchange_calls", rlnp_exchange_calls, METH_O, "Follows a switch of greenlets."},
     {"_add_break", add_break, METH_VARARGS, "Runs or records a function as a graph break."},
     {"_value_of", RLNP_METHOD(rlnp_value_of), METH_FASTCALL, "An expression's value in a replay."},
+    {"_run_control", rlnp_run_control, METH_VARARGS, "Runs or records a loop or a branch."},
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_VARARGS, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},

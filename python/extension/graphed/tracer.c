@@ -21,8 +21,9 @@ typedef enum {
 enum { PROBE_METHOD, PROBE_FILTER, PROBE_SLOTS, PROBE_ARGUMENT };
 enum { FIXED_ARGUMENTS = 3, INLINE_ARGUMENTS = 16 }; /* The listener, the frame and an argument. */
 
-typedef struct {
+typedef struct tracer {
   PyObject ob_base;
+  struct tracer *next; /* It is told of the same code, for as long as this one is running. */
   PyObject *listener;
   PyObject *known;     /* A dict whose keys are the ids of the objects from outside the run. */
   PyObject *tables;    /* The listener's answer for each code object's id. */
@@ -226,19 +227,29 @@ static PyObject *table_of(tracer *self, PyFrameObject *frame, PyObject *code) {
 
 /* 1 if the frame's instructions are followed. */
 static int on_start(tracer *self, PyFrameObject *frame, PyObject *code) {
+  for (tracer *each = self->next; each; each = each->next) {
+    if (!each->paused && !table_of(each, frame, code) && report_failure(each) < 0) return -1;
+  }
   PyObject *table = table_of(self, frame, code);
   if (!table) return report_failure(self);
   if (table == Py_False) Py_XSETREF(self->hider, (PyFrameObject *)Py_NewRef(frame));
   return PyTuple_CheckExact(table);
 }
 
-static int on_instruction(tracer *self, PyFrameObject *frame, PyObject *code, Py_ssize_t index) {
+static int run_probes(tracer *self, PyFrameObject *frame, PyObject *code, Py_ssize_t index) {
   PyObject *table = table_of(self, frame, code);
   if (!table) return report_failure(self);
   if (!PyTuple_CheckExact(table) || (size_t)index >= (size_t)PyTuple_GET_SIZE(table)) return 0;
   PyObject *probes = PyTuple_GET_ITEM(table, index);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(probes); i++) {
     if (run_probe(self, PyTuple_GET_ITEM(probes, i), frame) < 0) return -1;
+  }
+  return 0;
+}
+
+static int on_instruction(tracer *self, PyFrameObject *frame, PyObject *code, Py_ssize_t index) {
+  for (; self; self = self->next) {
+    if (!self->paused && run_probes(self, frame, code, index) < 0) return -1;
   }
   return 0;
 }
@@ -325,6 +336,22 @@ static PyObject *run(PyObject *object, PyObject *function) {
   return value;
 }
 
+static PyObject *run_with(PyObject *object, PyObject *args) {
+  tracer *self = (tracer *)object, *other;
+  PyObject *function;
+  if (!PyArg_ParseTuple(args, "O!O", &rlnp_tracer_type, &other, &function)) return NULL;
+  const char was_paused = self->paused;
+  other->complete = true;
+  other->next = self->next;
+  self->next = other;
+  self->paused = false;
+  PyObject *value = PyObject_CallNoArgs(function);
+  self->paused = was_paused;
+  self->next = other->next;
+  other->next = NULL;
+  return value;
+}
+
 static PyObject *report_again(PyObject *self, PyObject *Py_UNUSED(nothing)) {
   return PySet_Clear(((tracer *)self)->seen) < 0 ? NULL : Py_NewRef(Py_None);
 }
@@ -349,8 +376,10 @@ static void tracer_dealloc(PyObject *object) {
   Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {
-    {"run", run, METH_O, NULL}, {"report_again", report_again, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {{"run", run, METH_O, NULL},
+                                {"run_with", run_with, METH_VARARGS, NULL},
+                                {"report_again", report_again, METH_NOARGS, NULL},
+                                {0}};
 
 static PyMemberDef members[] = {{"paused", T_BOOL, offsetof(tracer, paused), 0, NULL},
                                 {"awaiting", T_BOOL, offsetof(tracer, awaiting), 0, NULL},

@@ -60,6 +60,14 @@ static void *release_gil(bool waits) {
 
 static void acquire_gil(void *state) { PyEval_RestoreThread(state); }
 
+static rln_status run_signal_handlers(void) {
+  PyGILState_STATE state;
+  if (!rlnp_enter(&state)) return rln_set_error(RLN_CANCELLED, NULL, "the interpreter has ended");
+  const rln_status status = PyErr_CheckSignals() < 0 ? rlnp_fail() : RLN_OK;
+  rlnp_leave(state);
+  return status;
+}
+
 typedef struct rlnp_holder {
   rln_object header;
   PyObject *object;
@@ -339,7 +347,7 @@ static int create_errors(void) {
 }
 
 int rlnp_bridge_init(PyObject *module) {
-  static const rlni_blocking_hooks hooks = {release_gil, acquire_gil};
+  static const rlni_blocking_hooks hooks = {release_gil, acquire_gil, run_signal_handlers};
   if (!not_replayed_class && create_errors() < 0) return -1;
   rlni_core.set_blocking_hooks(&hooks);
   if (PyModule_AddObjectRef(module, "Error", error_class) < 0) return -1;

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from .._core import Device, Tensor
+    from .._core import Device, StreamContext, Tensor
     from .._reasons import Reason, Refusal
     from .torch.pool import Pool
 
@@ -178,6 +178,10 @@ class Notes:
         self._by_class.clear()
 
 
+# Where a graph break or a body is: the place of the body around it, if any, and its number there.
+Place = tuple[int, ...]
+
+
 @dataclasses.dataclass
 class Run:
     """One watched or recorded run of a graphed function."""
@@ -195,6 +199,9 @@ class Run:
     route_calls: Callable[[], object] | None = None
     # Finds the tensors that the function's code mentions, before it has run.
     mentioned: Callable[[], Sequence[Any]] = tuple
+    open_bodies: int = 0  # How many loops and branches the function is inside.
+    # The bodies of loops and branches that the run has not entered.
+    unseen_bodies: set[Place] = dataclasses.field(default_factory=set)
     # An adapter may set this. Each replay then calls it with the leaves of the call's key.
     after_replay: Callable[[Sequence[Any]], None] | None = None
 
@@ -256,6 +263,11 @@ class Adapter(Protocol):
     def on_current_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
         """Has the library launch on our current stream, if it has a current stream of its own."""
         return contextlib.nullcontext()
+
+    def locate_flag(self, flag: Any) -> tuple[Layout | None, StreamContext | None]:
+        """For a loop or a branch: the flag's layout, unless DLPack tells it, and a scope for the
+        stream on which the library writes it, unless that is the current one."""
+        return None, None
 
     def prepare(self, run: Run) -> None:
         """Comes before every watched or recorded run, on any device."""

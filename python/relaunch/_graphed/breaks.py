@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import dis
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._adapters.lookup import adapter_of, can_clone, memory_of
-from .._adapters.protocol import OUTSIDE, Adapter, Capture, Run
+from .._adapters.protocol import OUTSIDE, Adapter, Capture, Place, Run
 from .._reasons import Reason
 from .handlers import handler_between
 from .operands import Sources
@@ -54,7 +56,8 @@ def _flatten(result: object, call: Call) -> tuple[Tree, dict[int, int]]:
 class Outputs:
     """Where a break's results go. The warm-up makes the buffers, and the graph takes them over."""
 
-    def __init__(self, name: str, result: object, call: Call) -> None:
+    def __init__(self, name: str, result: object, call: Call, is_dropped: bool = False) -> None:
+        self._is_dropped = is_dropped  # The function makes no use of the result.
         (leaves, self._form, self._build), places = _flatten(result, call)
         self.name = name
         self.bytes = 0
@@ -73,6 +76,8 @@ class Outputs:
         return adapter_of(leaf).clone(leaf)
 
     def store(self, result: object, call: Call) -> None:
+        if self._is_dropped:
+            return
         (leaves, form, _), _ = _flatten(result, call)
         if form != self._form:
             raise self._changed("its result was nested one way", "another")
@@ -103,12 +108,44 @@ class Outputs:
 
 @dataclasses.dataclass
 class _BreakNotes:
-    # One item for each break that the run has passed, in order.
-    outputs: list[Outputs | None] = dataclasses.field(default_factory=list)
+    # One item for each break that the run has passed, by its place.
+    outputs: dict[Place, Outputs | None] = dataclasses.field(default_factory=dict)
+    place: Place = (0,)  # That of the last break or body.
+    bodies: set[Place] = dataclasses.field(default_factory=lambda: {()})  # These have been entered.
     # Whether this is a warm-up that went on with a break's own results, and not with the buffers.
     has_shared_results: bool = False
     # Those results, each with its break's name and its count of writes, until the run ends.
     shared: list[tuple[str, Any, int | None]] = dataclasses.field(default_factory=list)
+
+
+def next_place(run: Run) -> Place:
+    notes = run.notes.of(_BreakNotes)
+    notes.place = (*notes.place[:-1], notes.place[-1] + 1)
+    return notes.place
+
+
+@contextlib.contextmanager
+def within_body(run: Run, place: Place) -> Iterator[None]:
+    notes = run.notes.of(_BreakNotes)
+    notes.bodies.add(place)
+    outer, notes.place = notes.place, (*place, 0)
+    run.open_bodies += 1
+    try:
+        yield
+    finally:
+        notes.place = outer
+        run.open_bodies -= 1
+
+
+def _drops_result(frame: types.FrameType | None) -> bool:
+    """Whether the result of the call that this frame is making is thrown away."""
+    while frame:
+        steps = dis.get_instructions(frame.f_code)
+        following = next(each.opname for each in steps if each.offset > frame.f_lasti)
+        if following != "RETURN_VALUE":
+            return following == "POP_TOP"
+        frame = frame.f_back
+    return False
 
 
 def _refuse(run: Run, text: str) -> None:
@@ -170,18 +207,25 @@ class Break:
     """What a replay calls between two segments. It keeps none of the call's arguments alive."""
 
     def __init__(
-        self, name: str, adapter: Adapter | None, run: Run, recheck: Callable[[int], None] | None
+        self,
+        name: str,
+        adapter: Adapter | None,
+        run: Run,
+        recheck: Callable[[int], None] | None,
+        site: types.FrameType,
     ) -> None:
         self._name = name
         self._adapter = adapter
         self._device = run.capture.device
         self._first: Callable[[], None] | None = None
         self._source: Source | None = None
-        known = run.last_notes.of(_BreakNotes).outputs
-        index = len(run.notes.of(_BreakNotes).outputs)
-        self._recheck, self._number = recheck, index + 1
-        found = known[index] if index < len(known) else None
+        last, self._place = run.last_notes.of(_BreakNotes), next_place(run)
+        self._recheck, self._number = recheck, len(run.notes.of(_BreakNotes).outputs) + 1
+        found = last.outputs.get(self._place)
         self._outputs = found if found and found.name == name else None
+        # The warm-up did not reach this body, so nothing is known of the result.
+        if run.capture.recording and self._place[:-1] not in last.bodies and _drops_result(site):
+            self._outputs = Outputs(name, None, Call(type(None), (), {}), is_dropped=True)
 
     def _run(self, call: Call) -> Any:
         return (
@@ -235,7 +279,7 @@ class Break:
         finally:
             self._first = None
         outputs = self._outputs
-        run.notes.of(_BreakNotes).outputs.append(outputs)
+        run.notes.of(_BreakNotes).outputs[self._place] = outputs
         if not capture.running:
             _describe(capture, call)
         if outputs and outputs.unfixed:

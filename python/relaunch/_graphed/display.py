@@ -10,8 +10,10 @@ from collections.abc import Mapping
 _MAX_GRAPHS, _MAX_LAUNCHES, _MAX_LETTERS = 4, 48, 26
 _WIDTH, _HEIGHT, _GAP = 200, 22, 14
 
-_NODE = re.compile(r'^ *g\d+_(\d+) \[label="(.*)"(, style=dashed)?\];$', re.MULTILINE)
-_EDGE = re.compile(r"^ *g\d+_(\d+) -> g\d+_(\d+);$", re.MULTILINE)
+_NODE = re.compile(
+    r'^ *g\d+_(\d+) \[label="(.*)"(, style=dashed)?(?:, shape=\w+)?\];$', re.MULTILINE
+)
+_EDGE = re.compile(r"^ *g\d+_(\d+) -> g\d+_(\d+)(?: \[label=no\])?;$", re.MULTILINE)
 
 
 def _box(x: int, y: int, label: str, dashed: bool) -> str:
@@ -25,6 +27,22 @@ def _box(x: int, y: int, label: str, dashed: bool) -> str:
     )
 
 
+def _edge(before: tuple[int, int], after: tuple[int, int]) -> str:
+    """One that skips rows goes round the right of the boxes, and one that leads back, the left."""
+    (x1, y1), (x2, y2) = before, after
+    if y2 - y1 == _HEIGHT + _GAP:
+        return (
+            f'<line x1="{x1 + _WIDTH // 2}" y1="{y1 + _HEIGHT}" x2="{x2 + _WIDTH // 2}" y2="{y2}" '
+            'stroke="currentColor"/>'
+        )
+    side, bulge = (_WIDTH, _GAP) if y2 > y1 else (0, -_GAP)
+    x1, x2, y1, y2 = x1 + side, x2 + side, y1 + _HEIGHT // 2, y2 + _HEIGHT // 2
+    return (
+        f'<path d="M{x1} {y1} C{x1 + bulge} {y1} {x2 + bulge} {y2} {x2} {y2}" fill="none" '
+        'stroke="currentColor"/>'
+    )
+
+
 def _picture(cluster: str) -> str:
     nodes = _NODE.findall(cluster)
     shown = min(len(nodes), _MAX_LAUNCHES)
@@ -32,22 +50,19 @@ def _picture(cluster: str) -> str:
     edges = [edge for edge in edges if max(edge) < shown]
     rows = [0] * shown
     for before, after in edges:
-        rows[after] = max(rows[after], rows[before] + 1)
+        if before < after:  # Otherwise it leads back to the start of a loop.
+            rows[after] = max(rows[after], rows[before] + 1)
     filled: collections.Counter[int] = collections.Counter()
     corners = []
     for row in rows:
-        corners.append((1 + filled[row] * (_WIDTH + _GAP), 1 + row * (_HEIGHT + _GAP)))
+        corners.append((_GAP + filled[row] * (_WIDTH + _GAP), 1 + row * (_HEIGHT + _GAP)))
         filled[row] += 1
-    shapes = [
-        f'<line x1="{corners[a][0] + _WIDTH // 2}" y1="{corners[a][1] + _HEIGHT}" '
-        f'x2="{corners[b][0] + _WIDTH // 2}" y2="{corners[b][1]}" stroke="currentColor"/>'
-        for a, b in edges
-    ]
+    shapes = [_edge(corners[a], corners[b]) for a, b in edges]
     shapes += [
         _box(x, y, label, bool(dashed))
         for (x, y), (_, label, dashed) in zip(corners, nodes, strict=False)
     ]
-    width = max(filled.values(), default=0) * (_WIDTH + _GAP)
+    width = _GAP + max(filled.values(), default=0) * (_WIDTH + _GAP)
     caption = f"{len(nodes)} launches" + (f", {shown} shown" if shown < len(nodes) else "")
     return (
         f'<figure style="margin:0"><figcaption>{caption}</figcaption>'

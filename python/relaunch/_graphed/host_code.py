@@ -112,9 +112,15 @@ class HostCode:
                     each for each in values.items_of(value) if type(each) not in values.ATOMS
                 ]
 
+    def _is_judging(self) -> bool:
+        return self._capture.active and not self._capture.refused
+
+    def _refuse(self, text: str, is_new: bool) -> None:
+        self._capture.refuse(Reason.HOST_CODE, text, mild=is_new and self._is_mild)
+
     def _judge(self, what: str, tensors: Iterable[Any], is_new: bool = False) -> None:
         capture = self._capture
-        for tensor in tensors if capture.active and not capture.refused else ():
+        for tensor in tensors if self._is_judging() else ():
             memory = memory_of(tensor)
             if memory is None and id(tensor) in self._tree.known and _is_ndarray(tensor):
                 self._tree.note_hidden_state(f"the elements of {self._tree.known[id(tensor)].path}")
@@ -123,11 +129,10 @@ class HostCode:
             kind = capture.classify(memory.begin, memory.end)
             is_new_here = is_new or not (kind == ARGUMENT or _is_ndarray(tensor))
             if kind == ARGUMENT or self._matters(kind, what, tensor, is_new_here):
-                capture.refuse(
-                    Reason.HOST_CODE,
+                self._refuse(
                     f"host code ({what}) used the contents of {self._name_of(tensor, kind)}, and "
                     "only kernels are replayed",
-                    mild=is_new_here and self._is_mild,
+                    is_new_here,
                 )
                 return
 
@@ -178,7 +183,7 @@ class HostCode:
             self._judge("assignment" if assigns else name, [value])
 
     def call(self, call: NativeCall, caller: str) -> Callable[[Any], None] | None:
-        if not self._capture.active or self._capture.refused or call.package == "relaunch":
+        if not self._is_judging() or call.package == "relaunch":
             return None
         # NumPy makes iterators only to see whether it can, and to broadcast.
         if call.name in ("iter", "nditer") and caller.endswith(("base_impl", "tricks_impl")):

@@ -15,10 +15,18 @@ from typing import Any
 from .. import _core, _reasons
 from .._adapters import lookup
 from .._adapters.lookup import adapter_of, memory_of
-from .._adapters.protocol import Adapter, Capture, Notes, Options, Run
+from .._adapters.protocol import Adapter, Capture, Notes, Options, Place, Run
 from .._reasons import Reason
 from . import host_code
-from .breaks import Break, Call, check_shared_results, has_shared_results, refuse_if_handled
+from .breaks import (
+    Break,
+    Call,
+    check_shared_results,
+    has_shared_results,
+    next_place,
+    refuse_if_handled,
+    within_body,
+)
 from .greenlets import SideStream
 from .guards.mentions import Mentions
 from .guards.sets import GuardSets
@@ -203,9 +211,30 @@ class Observer:
     def put_back(self) -> None:
         self._state.put_back()
 
+    def run_control(
+        self, control: Callable[..., None], bodies: Sequence[Callable[[], object]], repeats: bool
+    ) -> None:
+        """Runs a loop or a branch, as `control(*bodies)` would. Each body is followed once."""
+        run = self._run
+
+        def followed(body: Callable[[], object], place: Place) -> None:
+            if place not in run.unseen_bodies:
+                body()
+                return
+            run.unseen_bodies.remove(place)
+            with within_body(run, place):
+                self._state.run_body(body, repeats)
+
+        places = [next_place(run) for _ in bodies]
+        run.unseen_bodies.update(places)
+        given = (functools.partial(followed, *each) for each in zip(bodies, places, strict=True))
+        self._state.run_control(functools.partial(control, *given))
+
     def run_break(self, name: str, call: Call) -> Any:
+        site = sys._getframe(1)
+
         def record() -> Any:
-            added = Break(name, self._adapter, self._run, self._state.recheck)
+            added = Break(name, self._adapter, self._run, self._state.recheck, site)
             return added.record(self._run, self._arguments, call)
 
         refuse_if_handled(self._run, name, sys._getframe(), self.caller)

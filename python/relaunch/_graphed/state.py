@@ -15,6 +15,7 @@ from .. import _core, _log
 from .._adapters.lookup import memory_of
 from .._adapters.protocol import Run
 from .._reasons import Reason
+from .bodies import record_body
 from .guards import libraries, values
 from .guards.classes import is_a
 from .guards.listener import Listener
@@ -167,6 +168,16 @@ class State:
             return run()
 
         return self._listener.unfollowed(unfollowed)
+
+    def run_control(self, run: Callable[[], None]) -> None:
+        """Runs a loop or a branch. Of that, only what goes through `run_body` is followed."""
+        self._listener.run_paused(True, run)
+
+    def run_body(self, body: Callable[[], object], repeats: bool) -> None:
+        if self._capture.recording:
+            record_body(self._capture, self._listener, body, repeats)
+        else:
+            self._listener.run_paused(False, body)
 
     def _guard_identities(self, arguments: Sequence[object]) -> None:
         """A replay gives a break the very lists and dicts that the capture did."""

@@ -49,6 +49,8 @@ pub const RLN_MAX_DEVICE_ID: i32 = 4095;
 
 /// The most launches in one graph.
 pub const RLN_MAX_LAUNCHES: usize = 1 << 20;
+/// For a loop whose iterations have no limit.
+pub const RLN_NO_LIMIT: u64 = u64::MAX;
 /// The most words in a key.
 pub const RLN_MAX_KEY_WORDS: usize = 1 << 16;
 /// The largest `max_graphs`.

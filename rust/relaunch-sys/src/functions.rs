@@ -174,6 +174,26 @@ unsafe extern "C" {
     ) -> rln_status;
 }
 
+// control.h
+unsafe extern "C" {
+    /// Runs `body` for as long as the flag is set.
+    pub fn rln_while_loop(
+        flag: *const rln_tensor,
+        owner: *mut rln_object,
+        max_iterations: u64,
+        body: rln_body,
+        context: *mut c_void,
+    ) -> rln_status;
+    /// Runs `then` if the flag is set, and else `otherwise`.
+    pub fn rln_cond(
+        flag: *const rln_tensor,
+        owner: *mut rln_object,
+        then: rln_body,
+        otherwise: rln_body,
+        context: *mut c_void,
+    ) -> rln_status;
+}
+
 // cache.h
 unsafe extern "C" {
     /// Makes a cache.

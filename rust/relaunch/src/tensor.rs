@@ -111,6 +111,10 @@ impl Tensor {
         .map(Self)
     }
 
+    pub(crate) fn object(&self) -> *mut sys::rln_object {
+        self.0.object()
+    }
+
     /// A tensor that does not keep its memory alive.
     ///
     /// # Safety

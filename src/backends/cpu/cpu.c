@@ -37,6 +37,11 @@ static rln_status transfer(rln_stream stream, void *to, const void *from, size_t
   return RLN_OK;
 }
 
+static rln_status download(rln_stream stream, void *host, const void *from, size_t offset,
+                           size_t size) {
+  return transfer(stream, host, (const char *)from + offset, size);
+}
+
 /* A replay that has ended on a worker holds a reference until it is collected. */
 static void destroy(void *exec) {
   if (rlni_object_references(exec) > 1) rlni_cpu_collect();
@@ -61,7 +66,7 @@ const rlni_backend rlni_cpu_backend = {
     .alloc = allocate,
     .free = free,
     .upload = transfer,
-    .download = transfer,
+    .download = download,
     .run_host = rlni_cpu_run,
     .record_host = rlni_cpu_record,
     .capture_begin = rlni_cpu_capture_begin,

@@ -53,6 +53,8 @@
   X(CU_GRAPH_NODE_TYPE_MEM_ALLOC, 10)                 \
   X(CU_GRAPH_NODE_TYPE_MEM_FREE, 11)                  \
   X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)               \
+  X(CU_GRAPH_COND_TYPE_IF, 0)                         \
+  X(CU_GRAPH_COND_TYPE_WHILE, 1)                      \
   X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)         \
   X(CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, 2)   \
   X(CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, 3)  \
@@ -116,6 +118,24 @@ typedef struct {
 } rlni_cu_allocation_node;
 
 typedef struct {
+  uint64_t handle;
+  int type;
+  unsigned size;
+  void **bodies, *context;
+} rlni_cu_conditional_node;
+
+/* A node of any type. */
+typedef struct {
+  int type, unused[3];
+  union {
+    uint64_t words[30];
+    rlni_cu_kernel_node kernel;
+    rlni_cu_conditional_node conditional;
+    void *child;
+  };
+} rlni_cu_node;
+
+typedef struct {
   unsigned char bytes[8];
 } rlni_cu_edge;
 
@@ -171,6 +191,13 @@ enum { RLNI_CUDA_OLDEST_DRIVER = 12000 };
   X(fill_16, cuMemsetD16Async, 3020, (uint64_t, unsigned short, size_t, void *))                   \
   X(fill_32, cuMemsetD32Async, 3020, (uint64_t, unsigned, size_t, void *))                         \
   X(fill_2d, cuMemsetD2D32Async, 3020, (uint64_t, size_t, unsigned, size_t, size_t, void *))       \
+  X(module_load, cuModuleLoadData, 2000, (void **, const void *))                                  \
+  X(module_function, cuModuleGetFunction, 2000, (void **, void *, const char *))                   \
+  X(graph_create, cuGraphCreate, 10000, (void **, unsigned))                                       \
+  X(add_node, cuGraphAddNode, 12030,                                                               \
+    (void **, void *, void *const *, const rlni_cu_edge *, size_t, rlni_cu_node *))                \
+  X(handle_create, cuGraphConditionalHandleCreate, 12030,                                          \
+    (uint64_t *, void *, void *, unsigned, unsigned))                                              \
   X(instantiate, cuGraphInstantiateWithFlags, 11040, (void **, void *, uint64_t))                  \
   X(launch, cuGraphLaunch, 10000, (void *, void *))                                                \
   X(exec_update, cuGraphExecUpdate, 12000, (void *, void *, rlni_cu_update_result *))              \
@@ -198,6 +225,7 @@ enum { RLNI_CUDA_OLDEST_DRIVER = 12000 };
 #define RLNI_CUDA_FIELD(field, name, version, parameters) int(*field) parameters;
 typedef struct {
   RLNI_CUDA_CALLS(RLNI_CUDA_FIELD)
+  int version;
 } rlni_cuda_calls;
 
 /* These two are found with dlsym, and the rest through the driver. */

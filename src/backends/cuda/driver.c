@@ -77,6 +77,7 @@ static rln_status find_calls(void *library, rlni_cuda_calls *calls) {
                      "or later",
                      version / 1000, version % 1000 / 10, RLNI_CUDA_OLDEST_DRIVER / 1000);
   }
+  calls->version = version;
   for (size_t i = 0; i < RLNI_COUNT(rows); i++) {
     if (rows[i].version > version) continue;
     void *address = NULL;

@@ -125,9 +125,10 @@ rln_status rlni_cuda_upload(rln_stream stream, void *to, const void *host, size_
   return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "copy from host memory");
 }
 
-rln_status rlni_cuda_download(rln_stream stream, void *host, const void *from, size_t size) {
+rln_status rlni_cuda_download(rln_stream stream, void *host, const void *from, size_t offset,
+                              size_t size) {
   const rlni_cuda_relaxed relaxed = rlni_cuda_relaxed_begin(true);
-  int code = rlni_cu.download(host, (uintptr_t)from, size, stream);
+  int code = rlni_cu.download(host, (uintptr_t)from + offset, size, stream);
   if (!code) code = rlni_cu.stream_synchronize(stream);
   return rlni_cuda_check(rlni_cuda_relaxed_end(relaxed, code), "copy to host memory");
 }

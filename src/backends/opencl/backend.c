@@ -194,24 +194,25 @@ static rln_status fill(rln_stream stream, const rlni_fill *fill) {
 
 /* Uploads if `from_host` is not NULL, and otherwise downloads. */
 static rln_status transfer(rln_stream stream, cl_mem memory, const void *from_host, void *to_host,
-                           size_t size) {
+                           size_t offset, size_t size) {
   cl_command_queue queue;
   cl_event done;
   RLNI_TRY(rlni_cl_queue(stream, &queue));
   RLNI_TRY(rlni_cl_order(queue));
-  RLNI_TRY(
-      from_host
-          ? CL_CHECK(clEnqueueWriteBuffer, queue, memory, 0, 0, size, from_host, 0, NULL, &done)
-          : CL_CHECK(clEnqueueReadBuffer, queue, memory, 0, 0, size, to_host, 0, NULL, &done));
+  RLNI_TRY(from_host ? CL_CHECK(clEnqueueWriteBuffer, queue, memory, 0, offset, size, from_host, 0,
+                                NULL, &done)
+                     : CL_CHECK(clEnqueueReadBuffer, queue, memory, 0, offset, size, to_host, 0,
+                                NULL, &done));
   return release_after(wait_on_host(done), done);
 }
 
 static rln_status upload(rln_stream stream, void *to, const void *host, size_t size) {
-  return transfer(stream, to, host, NULL, size);
+  return transfer(stream, to, host, NULL, 0, size);
 }
 
-static rln_status download(rln_stream stream, void *host, const void *from, size_t size) {
-  return transfer(stream, (cl_mem)from, NULL, host, size);
+static rln_status download(rln_stream stream, void *host, const void *from, size_t offset,
+                           size_t size) {
+  return transfer(stream, (cl_mem)from, NULL, host, offset, size);
 }
 
 const rlni_backend rlni_opencl_backend = {

@@ -49,8 +49,8 @@ endfunction()
 
 standin_library(standin_cuda driver cuda 1
   addresses.c calls.c capture.c conditional.c context.c copy.c device.c event.c exec.c graph.c
-  image.c inspect.c launch.c memory.c module.c node_params.c queue.c stream.c support.c trace.c
-  update.c user_object.c work.c)
+  image.c inspect.c launch.c memory.c module.c node_params.c own_twins.c queue.c stream.c support.c
+  trace.c update.c user_object.c work.c)
 
 standin_library(standin_cudart runtime cudart 13 device.c graphs.c kernels.c memory.c runtime.c)
 target_link_libraries(standin_cudart PRIVATE standin_cuda)

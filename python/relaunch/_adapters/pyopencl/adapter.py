@@ -185,6 +185,14 @@ class OpenCL(Adapter):
         # The context's own address cannot be, because a graph's kernels keep it alive.
         return found, queue.int_ptr, (queue.int_ptr, context.int_ptr, cl_device)
 
+    def locate_flag(self, flag: Any) -> tuple[Layout | None, _core.StreamContext | None]:
+        layout, _ = self.describe(flag)
+        if layout is None:
+            return None, None
+        queue = getattr(flag, "queue", None) or _queue_for(flag)
+        device = _device_of(queue, queue.device.int_ptr)
+        return (device, *layout[1:]), _core.use_raw_stream(device, queue.int_ptr)
+
     def prepare(self, run: Run) -> None:
         if run.capture.device.type == "opencl" and not run.capture.recording:
             # Otherwise the warm-up would miss the launches that go through a second loader.

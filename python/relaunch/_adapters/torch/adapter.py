@@ -191,6 +191,11 @@ class Torch(Adapter):
     def on_current_stream(self, device: _core.Device) -> contextlib.AbstractContextManager[object]:
         return on_current_stream(device)
 
+    def locate_flag(self, flag: Any) -> tuple[None, _core.StreamContext | None]:
+        index = flag.get_device()
+        stream = _torchs_stream(index) if flag.is_cuda else 0
+        return None, _core.use_raw_stream(_cuda_device(index), stream) if stream else None
+
     def prepare(self, run: Run) -> None:
         capture, device, notes = run.capture, run.capture.device, run.notes.of(_RunNotes)
         if device.type != "cuda" or not _cuda_is_ready():
@@ -247,7 +252,7 @@ class Torch(Adapter):
         if capture.running and notes.caller_stream is not None:
             _hand_over(survivors, notes.caller_stream)
         results = {t.untyped_storage()._cdata for t in returned if is_plain(t)} | autograd.kept
-        notes.uses_torch = watcher.uses_device
+        notes.uses_torch = watcher.uses_device or bool(run.unseen_bodies)
         notes.generators = list(watcher.generators.values())
         stores = any(storage._cdata not in results for storage in survivors)
         notes.leaves_tensors = stores or autograd.has_history

@@ -33,7 +33,8 @@ _FRAMEWORKS = {
     **_each(Policy.USER, "torch.nn"),
     **_each(
         Policy.HELPER,
-        "numpy relaunch._adapters.transformers.step relaunch._graphed.module_proxy scipy "
+        "numpy relaunch._adapters.transformers.step relaunch._graphed.guards.caller "
+        "relaunch._graphed.module_proxy scipy "
         "torch.amp torch.autograd.function torch.distributions torch.optim "
         "torch.utils._contextlib torch.utils._pytree torch.utils.checkpoint",
     ),

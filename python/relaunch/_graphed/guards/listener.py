@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Protocol
 
 from ... import _core
-from . import libraries, monitoring, probes, values
+from . import caller, libraries, monitoring, probes, values
 from .bytecode import UnknownBytecodeError
 from .calls import Calls, NativeCall, line_of
 from .classes import is_a
@@ -98,6 +99,28 @@ class Listener:
             self.tree.segment += 1
             self._tracer.report_again()
             self._tracer.paused = False
+
+    def run_paused(self, is_paused: bool, function: Callable[[], object]) -> None:
+        """Runs code that is not to be followed, or a part of such code that is."""
+        assert self._tracer
+        was_paused, self._tracer.paused = self._tracer.paused, is_paused
+        try:
+            caller.call(function)
+        finally:
+            self._tracer.paused = was_paused
+
+    @property
+    def is_following(self) -> bool:
+        return bool(self._tracer and self._tracer.complete and not self.failure)
+
+    def run_with(self, other: Listener, function: Callable[[], object]) -> None:
+        """Runs a part of the function, which another listener follows too."""
+        assert self._tracer
+        other._tracer = _core.Tracer(other, other.tree.known)
+        try:
+            self._tracer.run_with(other._tracer, functools.partial(caller.call, function))
+        finally:
+            other._tracer = None
 
     def failed(self, error: BaseException) -> None:
         """An error in the listener is the function's own, if a signal handler raised it."""

@@ -5,6 +5,7 @@ mod breaks;
 mod buckets;
 mod cache;
 mod calls;
+mod control;
 mod fixture;
 mod inspection;
 mod modules;

@@ -104,6 +104,8 @@ class AutogradWatch:
         """Autograd records an operation. Gives an objection, if the run must not go on."""
         if self._function_notes.is_backward:
             return None
+        if self._run.open_bodies:
+            return "the body of a loop or a branch needs autograd, which would see it only once"
         self.is_used = self._run.has_history = True
         if not self._is_on_cuda or not self._run.route_calls:
             return "the call needs autograd, which only graphed replays, and only on CUDA"
