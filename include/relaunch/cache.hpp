@@ -94,6 +94,19 @@ class Cache {
 
     // Adds a parameter whose argument is passed as it is.
     Parameters &named(const char *name) { return add(name, 0, {}, {}); }
+    // Adds one whose tensor one graph may use at any address: see RLN_PARAMETER_MOVES.
+    Parameters &moving(const char *name) { return add(name, RLN_PARAMETER_MOVES, {}, {}); }
+    // Adds a number that is not in the key. The body gets a tensor of one `Element` in its place.
+    template <class Element>
+    Parameters &dynamic(const char *name) {
+      static_assert(std::is_arithmetic_v<Element> && !std::is_same_v<Element, bool> &&
+                        sizeof(Element) <= sizeof(uint64_t),
+                    "a dynamic scalar is an integer, a float or a double");
+      constexpr uint8_t code = std::is_floating_point_v<Element> ? RLN_DTYPE_FLOAT
+                               : std::is_signed_v<Element>       ? RLN_DTYPE_INT
+                                                                 : RLN_DTYPE_UINT;
+      return add(name, RLN_PARAMETER_DYNAMIC, {}, {}, {code, 8 * sizeof(Element), 1});
+    }
     // Adds one whose tensor goes through a buffer of the cache's, so a new tensor still replays.
     Parameters &copied(const char *name) { return add(name, RLN_PARAMETER_COPY, {}, {}); }
     // Adds one that is copied, and grows in these dimensions. The padding holds the number `fill`.
@@ -123,9 +136,10 @@ class Cache {
 
    private:
     friend class Cache;
-    Parameters &add(const char *name, uint32_t flags, Dimensions padded, rln_value fill) {
+    Parameters &add(const char *name, uint32_t flags, Dimensions padded, rln_value fill,
+                    rln_dtype dtype = {}) {
       const rln_parameter parameter{name,    flags, static_cast<uint32_t>(padded.size()),
-                                    nullptr, fill,  {}};
+                                    nullptr, fill,  dtype};
       parameters_.emplace_back(parameter, std::move(padded));
       return *this;
     }
@@ -237,7 +251,8 @@ class Cache {
   }
 
   // As run, with typed arguments: see rln_cache_call. The body is called as
-  // `body(rln_stream, const rln_argument *)`, with the cache's buffers in place of copied tensors.
+  // `body(rln_stream, const rln_argument *)`, with the cache's buffers in place of copied tensors
+  // and of dynamic scalars.
   template <class Body>
   Outcome call(const rln_typed_call &typed, Body &&body) {
     const rln_outcome outcome = invoke(rln_cache_call, typed, body);

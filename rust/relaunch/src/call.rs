@@ -1,4 +1,4 @@
-//! Calls with typed arguments, which the cache can copy and pad.
+//! Calls with typed arguments, which may move, change, or be copied and padded.
 
 use std::fmt::Display;
 
@@ -61,18 +61,24 @@ impl<'a> CallArgument<'a> {
     /// # Safety
     /// `given` is what the cache gave the body for this argument. The buffer does not own its memory.
     unsafe fn buffer_in(self, given: &sys::rln_argument) -> Result<Option<Tensor>> {
-        let (Self::Tensor(own) | Self::ReadOnly(own)) = self else { return Ok(None) };
-        // SAFETY: the cache replaces a tensor only with another tensor.
+        if given.type_ != sys::RLN_ARGUMENT_TENSOR {
+            return Ok(None);
+        }
+        // SAFETY: the type says which field is set.
         let given = unsafe { given.as_.tensor };
+        if matches!(self, Self::Tensor(own) | Self::ReadOnly(own) if std::ptr::eq(given, own.as_raw()))
+        {
+            return Ok(None);
+        }
         // SAFETY: the caller's promise.
-        (!std::ptr::eq(given, own.as_raw())).then(|| unsafe { Tensor::unowned(given) }).transpose()
+        unsafe { Tensor::unowned(given) }.map(Some)
     }
 
     fn replaced_by(self, buffer: Option<&'a Tensor>) -> Self {
         match (self, buffer) {
             (_, None) => self,
-            (Self::ReadOnly(_), Some(buffer)) => Self::ReadOnly(buffer),
-            (_, Some(buffer)) => Self::Tensor(buffer),
+            (Self::Tensor(_), Some(buffer)) => Self::Tensor(buffer),
+            (_, Some(buffer)) => Self::ReadOnly(buffer),
         }
     }
 }
@@ -99,8 +105,8 @@ impl GraphCache {
     /// As [`run`](Self::run), with a key made of each scalar, and each tensor's address and layout.
     ///
     /// Argument `i` belongs to the cache's [parameter](crate::Parameter) `i`, if it has that many.
-    /// `body` gets the arguments with the cache's buffers in place of the tensors that are copied,
-    /// and must use those. It returns `()`, or an object such as a [`Tensor`] or an array of them.
+    /// `body` gets the arguments with the cache's buffers in place of the tensors that are copied
+    /// and of the scalars that are dynamic, and must use those. It returns `()`, or an object such as a [`Tensor`] or an array of them.
     /// The caller gets that result, trimmed if the cache has a `trim`. Each replay writes to the
     /// tensors that the capture returned.
     ///
@@ -115,7 +121,8 @@ impl GraphCache {
     /// - A buffer that the body gets belongs to the cache, and a clone does not keep its memory
     ///   alive. The body may launch work on it and return it. Neither the buffer nor a result that
     ///   lies in it may be used, by another cache's graph either, once any thread has begun this
-    ///   cache's next call, or has cleared or dropped it.
+    ///   cache's next call, or has cleared or dropped it. The element of a dynamic scalar is only
+    ///   for the work that the body launches, and is not returned.
     #[inline]
     pub unsafe fn call<R: Into<Any>, E: From<Error> + Display + 'static>(
         &self,

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 
 use crate::boundary::{c_string, lossy_c_string};
-use crate::{Any, Error, ErrorKind, Result, sys};
+use crate::{Any, DType, Element, Error, ErrorKind, Result, sys};
 
 /// Dimensions of a tensor, each with the name of its bucket.
 pub(crate) type Dimensions = Vec<(i32, String)>;
@@ -22,12 +22,30 @@ pub struct Parameter {
     flags: u32,
     padded: Dimensions,
     fill: Any,
+    dtype: DType,
 }
 
 impl Parameter {
     /// A parameter whose argument is passed as it is. Errors and explanations call it `name`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), flags: 0, padded: Vec::new(), fill: Any::default() }
+        let (padded, fill, dtype) = (Vec::new(), Any::default(), DType::new(0, 0, 0));
+        Self { name: name.into(), flags: 0, padded, fill, dtype }
+    }
+
+    /// Says that the body does the same wherever the tensor is, so one graph may use it anywhere.
+    ///
+    /// That works on the CPU and OpenCL. On CUDA, or if the body makes a graph break or gives a
+    /// kernel a [`Shared`](crate::Shared), each address still has a graph of its own.
+    pub fn moving(self) -> Self {
+        Self { flags: self.flags | sys::RLN_PARAMETER_MOVES, ..self }
+    }
+
+    /// Leaves the value of an integer or a float out of the key.
+    ///
+    /// In its place the body gets a read-only tensor of one `T` on the call's device, which each
+    /// call fills before its work runs. A value out of the range of `T` is an error, and nothing runs.
+    pub fn dynamic<T: Element>(self) -> Self {
+        Self { flags: self.flags | sys::RLN_PARAMETER_DYNAMIC, dtype: T::DTYPE, ..self }
     }
 
     /// Passes the tensor through a row-major buffer that the cache owns, and copies it back.
@@ -104,7 +122,7 @@ impl RawParameters {
             padded_count: padded.len() as u32,
             padded: padded.as_ptr(),
             fill: *parameter.fill.view().as_raw(),
-            dtype: sys::rln_dtype { code: 0, bits: 0, lanes: 0 },
+            dtype: parameter.dtype.0,
         });
         self.padded.push(padded);
         Ok(())

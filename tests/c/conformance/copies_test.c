@@ -3,30 +3,11 @@
 #include <string.h>
 
 #include "fixture.h"
-#include "relaunch/call.h"
 
 enum { ROWS = 8, COLUMNS = 6, WORDS = ROWS * COLUMNS, FILL = 77 };
 static const rln_dtype UINT32 = {RLN_DTYPE_UINT, 32, 1};
 
 static rln_stream current(void) { return rln_stream_current(device()); }
-
-static rln_argument tensor_argument(const rln_tensor *tensor) {
-  return (rln_argument){RLN_ARGUMENT_TENSOR, .as.tensor = tensor};
-}
-
-static uint32_t call(rln_cache *cache, const rln_argument *arguments, size_t count,
-                     rln_typed_body body, void *context) {
-  const rln_typed_call typed = {sizeof typed, .arguments = arguments, .argument_count = count};
-  rln_outcome outcome = {.struct_size = sizeof outcome};
-  OK(rln_cache_call(cache, &typed, body, context, &outcome));
-  return outcome.how;
-}
-
-static rln_status copy_first_to_second(void *context, rln_stream stream,
-                                       const rln_argument *arguments) {
-  (void)context;
-  return copy_word(stream, arguments[1].as.tensor->data, arguments[0].as.tensor->data);
-}
 
 TEST_ON_BOTH_STREAMS(new_tensors_replay_when_they_are_copied) {
   const rln_parameter parameters[] = {{"from", .flags = RLN_PARAMETER_COPY},

@@ -129,3 +129,30 @@ void expect_explained(rln_cache *cache, const char *part) {
   CONTAINS(text, part);
   free(text);
 }
+
+rln_tensor word_tensor(void *word) {
+  return (rln_tensor){word, device(), .dtype = {RLN_DTYPE_UINT, 32, 1}};
+}
+
+rln_argument tensor_argument(const rln_tensor *tensor) {
+  return (rln_argument){RLN_ARGUMENT_TENSOR, .as.tensor = tensor};
+}
+
+rln_status try_call(rln_cache *cache, const rln_argument *arguments, size_t count,
+                    rln_typed_body body, void *context) {
+  const rln_typed_call typed = {sizeof typed, 0, device(), 0, arguments, count};
+  return rln_cache_call(cache, &typed, body, context, NULL);
+}
+
+uint32_t call(rln_cache *cache, const rln_argument *arguments, size_t count, rln_typed_body body,
+              void *context) {
+  const rln_typed_call typed = {sizeof typed, 0, device(), 0, arguments, count};
+  rln_outcome outcome = {.struct_size = sizeof outcome};
+  OK(rln_cache_call(cache, &typed, body, context, &outcome));
+  return outcome.how;
+}
+
+rln_status copy_first_to_second(void *context, rln_stream stream, const rln_argument *arguments) {
+  (void)context;
+  return copy_word(stream, arguments[1].as.tensor->data, arguments[0].as.tensor->data);
+}

@@ -3,7 +3,7 @@
 #define RLN_TESTS_CONFORMANCE_FIXTURE_H
 
 #include "harness.h"
-#include "relaunch/cache.h"
+#include "relaunch/call.h"
 
 rln_device device(void);
 rln_stream new_stream(void);
@@ -35,6 +35,15 @@ rln_status try_run(rln_cache *cache, uint64_t id, rln_body body, void *context);
 uint32_t run(rln_cache *cache, uint64_t id, rln_body body, void *context); /* gives RLN_RAN_* */
 rln_stats stats_of(rln_cache *cache);
 void expect_explained(rln_cache *cache, const char *part);
+
+/* Typed calls on the device. */
+rln_tensor word_tensor(void *word);
+rln_argument tensor_argument(const rln_tensor *tensor);
+rln_status try_call(rln_cache *cache, const rln_argument *arguments, size_t count,
+                    rln_typed_body body, void *context);
+uint32_t call(rln_cache *cache, const rln_argument *arguments, size_t count, rln_typed_body body,
+              void *context); /* gives RLN_RAN_* */
+rln_status copy_first_to_second(void *context, rln_stream stream, const rln_argument *arguments);
 
 /* Defines a test that runs once on the default stream, and once on a created one. */
 #define TEST_ON_BOTH_STREAMS(name)                      \

@@ -185,3 +185,20 @@ TEST(cxx_bad_parameters_throw_an_error_that_names_the_cause) {
       thrown_by<relaunch::Error>([] { const Cache cache(padded_with(0).trim({{0, "rows"}})); });
   CONTAINS(error.what(), "there is no bucket 'rows'");
 }
+
+TEST(cxx_tensors_move_and_scalars_are_dynamic) {
+  Cache cache(Cache::Parameters().dynamic<float>("t").moving("to").dynamic<int8_t>("level"));
+  const auto store = [](rln_stream stream, const rln_argument *arguments) {
+    return rln_copy(kCpu, stream, arguments[1].as.tensor->data, arguments[0].as.tensor->data, 4);
+  };
+  Floats slots(8);
+  const auto step = [&](size_t slot, int level) {
+    const rln_tensor to{&slots[slot], kCpu, 0, kFloat, nullptr, nullptr, 0};
+    const double t = 0.5 * static_cast<double>(slot);
+    cache.call(kCpu, {Argument::real(t), Argument::tensor(to), Argument::integer(level)}, store);
+  };
+  for (size_t slot = 0; slot < 7; slot++) step(slot, -128);
+  CONTAINS(thrown_by<relaunch::Error>([&] { step(7, 128); }).what(), "out of range for int8");
+  CHECK(slots == Floats({0, 0.5, 1, 1.5, 2, 2.5, 3, 0}));
+  CHECK(cache.stats().graphs == 1 && cache.stats().replays == 4);
+}

@@ -8,6 +8,7 @@
 #include "programs.h"
 
 enum { BUFFERS = 6, RECENT = 8, CALLS_PER_WORLD = 500, DEFAULT_CALLS = 10000, STREAMS = 3 };
+enum { BUFFER_WORDS = 3 * WORDS };
 
 /* A call that is likely to come again. */
 typedef struct {
@@ -20,12 +21,13 @@ typedef struct {
   rln_stream streams[STREAMS], stream;
   void *buffers[BUFFERS];
   rln_object *owners[BUFFERS];
-  uint32_t expected[BUFFERS][WORDS];
+  uint32_t expected[BUFFERS][BUFFER_WORDS];
   habit habits[RECENT];
 } world;
 
 typedef struct {
   long calls, injected, out_of_memory;
+  long bound; /* replays whose operands were chosen afresh */
   uint64_t replays, evictions, failures, checks;
 } coverage;
 
@@ -34,20 +36,27 @@ static long from_environment(const char *name, long otherwise) {
   return text ? strtol(text, NULL, 10) : otherwise;
 }
 
+static rln_device test_device(void) {
+  const char *name = getenv("RLN_TEST_DEVICE");
+  rln_device device;
+  OK(rln_device_parse(name ? name : "cpu:0", &device));
+  return device;
+}
+
 static unsigned pick(world *self, unsigned limit) { return below(&self->seed, limit); }
 
 static void scramble(world *self, unsigned buffer) {
   uint32_t *words = self->expected[buffer];
-  for (int i = 0; i < WORDS; i++) words[i] = (uint32_t)rand_r(&self->seed);
+  for (int i = 0; i < BUFFER_WORDS; i++) words[i] = (uint32_t)rand_r(&self->seed);
   OK(rln_upload(self->machine.device, self->stream, self->buffers[buffer], words,
-                WORDS * sizeof *words));
+                BUFFER_WORDS * sizeof *words));
 }
 
 /* Graphs of the old address stay behind, and that address may come back. */
 static void move_buffer(world *self, unsigned buffer) {
   OK(rln_stream_synchronize(self->machine.device, self->stream));
   rln_object_release(self->owners[buffer]);
-  OK(rln_alloc(self->machine.device, WORDS * sizeof(uint32_t), &self->buffers[buffer],
+  OK(rln_alloc(self->machine.device, BUFFER_WORDS * sizeof(uint32_t), &self->buffers[buffer],
                &self->owners[buffer]));
   scramble(self, buffer);
 }
@@ -74,16 +83,29 @@ static void change_habit(world *self) {
   self->habits[pick(self, RECENT)] = next;
 }
 
-static void begin_world(world *self, unsigned seed, omission omitted) {
+static void choose_parameters(world *self, rln_parameter parameters[OPERANDS + 1]) {
+  for (int i = 0; i < OPERANDS; i++) {
+    parameters[i] = (rln_parameter){"operand", .flags = pick(self, 8) ? RLN_PARAMETER_MOVES : 0};
+  }
+  parameters[OPERANDS] = (rln_parameter){"scalar", pick(self, 4) ? RLN_PARAMETER_DYNAMIC : 0,
+                                         .dtype = {RLN_DTYPE_UINT, 32, 1}};
+}
+
+static void begin_world(world *self, unsigned seed, omission omitted, bool is_typed) {
   *self = (world){.seed = seed, .machine.omitted = omitted};
-  const char *name = getenv("RLN_TEST_DEVICE");
-  OK(rln_device_parse(name ? name : "cpu:0", &self->machine.device));
-  const rln_device device = self->machine.device;
+  if (is_typed) self->machine.typed_update = new_update_kernel();
+  const rln_device device = self->machine.device = test_device();
   make_programs(&self->machine, &self->seed);
   for (int i = 0; i < 2; i++) {
     rln_cache_options options = {sizeof options, .max_graphs = 2U << pick(self, 4)};
     if (pick(self, 2)) options.check = 2 + pick(self, 20);
     if (!pick(self, 4)) options.max_bytes = 2048U << pick(self, 7);
+    rln_parameter parameters[OPERANDS + 1];
+    if (is_typed) {
+      choose_parameters(self, parameters);
+      options.parameters = parameters;
+      options.parameter_count = OPERANDS + 1;
+    }
     OK(rln_cache_create(&options, &self->machine.caches[i]));
   }
   OK(rln_stream_create(device, &self->machine.side));
@@ -114,6 +136,7 @@ static void end_world(world *self, coverage *covered) {
   for (int i = 0; i < STREAMS; i++) OK(rln_stream_destroy(device, self->streams[i]));
   OK(rln_stream_destroy(device, self->machine.side));
   OK(rln_event_destroy(device, self->machine.event));
+  rln_object_release(self->machine.typed_update);
 }
 
 static void between_calls(world *self, bool may_wait) {
@@ -128,11 +151,34 @@ static void between_calls(world *self, bool may_wait) {
   if (may_wait) scramble(self, pick(self, BUFFERS));
 }
 
+/* Makes each operand any slice of any buffer. OpenCL's handles cannot be given an offset. */
+static void choose_slices(world *self, unsigned buffers[OPERANDS], unsigned starts[OPERANDS]) {
+  const bool has_addresses = self->machine.device.type != RLN_DEVICE_OPENCL;
+  for (int i = 0; i < OPERANDS; i++) {
+    buffers[i] = pick(self, BUFFERS);
+    starts[i] = has_addresses ? pick(self, BUFFER_WORDS - WORDS + 1) : 0;
+  }
+}
+
+static uint64_t replays_of(const invocation *call) {
+  rln_stats stats = {.struct_size = sizeof stats};
+  OK(rln_cache_stats(call->machine->caches[call->program % 2], &stats));
+  return stats.replays;
+}
+
 static void call_once(world *self, coverage *covered) {
   const habit *chosen = &self->habits[pick(self, 1 + pick(self, RECENT))];
   invocation call = {&self->machine, chosen->program, .length = chosen->length,
                      .scalar = chosen->scalar};
-  for (int i = 0; i < OPERANDS; i++) call.operands[i] = self->buffers[chosen->buffers[i]];
+  unsigned buffers[OPERANDS], starts[OPERANDS] = {0};
+  memcpy(buffers, chosen->buffers, sizeof buffers);
+  const bool is_fresh = self->machine.typed_update && !pick(self, 3);
+  if (is_fresh) choose_slices(self, buffers, starts);
+  if (self->machine.typed_update && !pick(self, 3)) call.scalar = (uint32_t)rand_r(&self->seed);
+  for (int i = 0; i < OPERANDS; i++) {
+    call.operands[i] = (uint32_t *)self->buffers[buffers[i]] + starts[i];
+  }
+  const uint64_t replays = replays_of(&call);
   if (!pick(self, 4)) call.flags = RLN_CALL_OWN_STREAM;
   if (!pick(self, 12)) call.fault = (fault_kind)(REFUSES + pick(self, 3));
   /* A cancelled call is not run again, so what came before it may or may not have run. */
@@ -142,6 +188,7 @@ static void call_once(world *self, coverage *covered) {
   const rln_status status = run_on_device(&call, precaptures);
   heap_fail(0, false);
   covered->calls++;
+  covered->bound += is_fresh && replays_of(&call) > replays;
   CHECK(rln_stream_current(self->machine.device) == self->stream);
 
   if (starved && status == RLN_OUT_OF_MEMORY) {
@@ -155,13 +202,13 @@ static void call_once(world *self, coverage *covered) {
     EXPECT(status, call.fault == FAILS_THERE ? INJECTED : RLN_CANCELLED);
     covered->injected++;
   }
-  for (int i = 0; i < OPERANDS; i++) call.operands[i] = self->expected[chosen->buffers[i]];
+  for (int i = 0; i < OPERANDS; i++) call.operands[i] = self->expected[buffers[i]] + starts[i];
   run_on_host(&call, status == RLN_OK ? MAX_STEPS : call.fault_step);
 }
 
 static bool is_as_expected(const world *self) {
   for (int i = 0; i < BUFFERS; i++) {
-    uint32_t words[WORDS];
+    uint32_t words[BUFFER_WORDS];
     OK(rln_download(self->machine.device, self->stream, words, self->buffers[i], sizeof words));
     if (memcmp(words, self->expected[i], sizeof words) != 0) return false;
   }
@@ -169,9 +216,10 @@ static bool is_as_expected(const world *self) {
 }
 
 /* The number of the first call after which a buffer was wrong, or 0. */
-static int first_wrong_call(unsigned seed, omission omitted, int period, coverage *covered) {
+static int first_wrong_call(unsigned seed, omission omitted, bool is_typed, int period,
+                            coverage *covered) {
   world self;
-  begin_world(&self, seed, omitted);
+  begin_world(&self, seed, omitted, is_typed);
   int wrong = 0;
   for (int call = 1; call <= CALLS_PER_WORLD && !wrong; call++) {
     call_once(&self, covered);
@@ -183,34 +231,44 @@ static int first_wrong_call(unsigned seed, omission omitted, int period, coverag
   return wrong;
 }
 
-static void expect_no_wrong_call(int period) {
+static void expect_no_wrong_call(bool is_typed, int period) {
   const long calls = from_environment("RLN_MODEL_CALLS", DEFAULT_CALLS);
   coverage covered = {0};
   long blocks = 0;
   for (long seed = from_environment("RLN_MODEL_SEED", 1); covered.calls < calls; seed++) {
-    const int wrong = first_wrong_call((unsigned)seed, OMIT_NOTHING, period, &covered);
+    const int wrong = first_wrong_call((unsigned)seed, OMIT_NOTHING, is_typed, period, &covered);
     if (wrong) harness_fail(__FILE__, __LINE__, "seed %ld is wrong by call %d", seed, wrong);
     if (!blocks) blocks = heap_blocks();
   }
   printf(
-      "%ld calls, %ld failed on purpose, %ld out of memory; %lu replays, %lu evictions, "
+      "%ld calls, %ld failed on purpose, %ld out of memory; %lu replays, %ld of them bound, %lu "
+      "evictions, "
       "%lu refusals, %lu checks\n",
-      covered.calls, covered.injected, covered.out_of_memory, covered.replays, covered.evictions,
-      covered.failures, covered.checks);
-  CHECK(covered.replays > (uint64_t)calls / 4 && covered.evictions && covered.failures);
+      covered.calls, covered.injected, covered.out_of_memory, covered.replays, covered.bound,
+      covered.evictions, covered.failures, covered.checks);
+  CHECK(covered.replays > (uint64_t)calls / (is_typed ? 8 : 4));
+  CHECK(covered.evictions && covered.failures);
+  /* On CUDA each address has a graph of its own. */
+  if (is_typed && test_device().type != RLN_DEVICE_CUDA) CHECK(covered.bound > calls / 50);
   CHECK(covered.checks && covered.injected && covered.out_of_memory);
   EXPECT(heap_blocks(), blocks);
 }
 
-TEST(every_buffer_equals_eager_after_every_call) { expect_no_wrong_call(1); }
+TEST(every_buffer_equals_eager_after_every_call) { expect_no_wrong_call(false, 1); }
 
-TEST(every_buffer_equals_eager_when_calls_queue_up) { expect_no_wrong_call(10); }
+TEST(every_buffer_equals_eager_when_calls_queue_up) { expect_no_wrong_call(false, 10); }
+
+TEST(every_buffer_equals_eager_when_tensors_move_and_scalars_change) {
+  expect_no_wrong_call(true, 1);
+}
+
+TEST(every_buffer_equals_eager_when_such_calls_queue_up) { expect_no_wrong_call(true, 10); }
 
 TEST(the_model_fails_when_any_part_of_the_key_is_removed) {
   for (omission omitted = OMIT_PROGRAM; omitted <= OMIT_SCALAR; omitted++) {
     coverage covered = {0};
     unsigned seed = 1;
-    while (!first_wrong_call(seed, omitted, 1, &covered)) {
+    while (!first_wrong_call(seed, omitted, false, 1, &covered)) {
       CHECK(++seed <= DEFAULT_CALLS / CALLS_PER_WORLD);
     }
   }

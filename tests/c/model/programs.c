@@ -1,9 +1,11 @@
-/* Buffers are used whole or from their start, since on OpenCL they are handles. */
+/* Operands are used from their start, since on OpenCL they are handles. */
 #include "programs.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/compiler.h"
+#include "harness.h"
 
 unsigned below(unsigned *seed, unsigned limit) { return (unsigned)rand_r(seed) % limit; }
 
@@ -26,7 +28,8 @@ void make_programs(machine *self, unsigned *seed) {
 }
 
 static invocation for_step(const invocation *call, const step *next) {
-  invocation part = {call->machine, next->callee, .length = call->length, .scalar = call->scalar};
+  invocation part = {call->machine, next->callee, .length = call->length, .scalar = call->scalar,
+                     .element = call->element};
   for (unsigned i = 0; i < OPERANDS; i++) {
     part.operands[i] = call->operands[(next->first + i) % OPERANDS];
   }
@@ -45,42 +48,100 @@ static void update(void *pointer) {
     args->x[i] += args->x[i] * 2 + args->y[i] + args->scalar;
 }
 
+static void update_typed(uint32_t *x, const uint32_t *y, uint32_t length, const uint32_t *scalar) {
+  update(&(update_args){x, y, length, *scalar});
+}
+
+rln_object *new_update_kernel(void) {
+  rln_object *kernel;
+  OK(rln_kernel_from_c(
+      "void update(uint32_t *x, const uint32_t *y, uint32_t length, const uint32_t *scalar)",
+      (void (*)(void))update_typed, NULL, &kernel));
+  return kernel;
+}
+
 void run_on_host(const invocation *call, unsigned steps) {
   const program *code = &call->machine->programs[call->program];
+  const size_t size = call->length * sizeof(uint32_t);
   for (unsigned i = 0; i < steps && i < code->step_count; i++) {
     const invocation part = for_step(call, &code->steps[i]);
-    uint32_t *x = part.operands[0], *y = part.operands[1], *z = part.operands[2];
+    uint32_t *x = part.operands[0], *y = part.operands[1], *z = part.operands[2], old[WORDS];
     const step_kind kind = code->steps[i].kind;
+    memcpy(old, x, size);
     if (kind == NEST) run_on_host(&part, MAX_STEPS);
+    if (kind == COPY || kind == FORK || kind == ROTATE) memmove(x, y, size);
+    if (kind == FORK || kind == ROTATE) memmove(y, z, size);
+    if (kind == ROTATE) memcpy(z, old, size);
     for (uint32_t j = 0; j < part.length; j++) {
-      const uint32_t old = x[j];
-      if (kind == FILL) x[j] = part.scalar;
-      if (kind == COPY || kind == FORK || kind == ROTATE) x[j] = y[j];
-      if (kind == FORK) y[j] = z[j];
-      if (kind == ROTATE) y[j] = z[j], z[j] = old;
-      if (kind == UPDATE) x[j] = 3 * old + y[j] + part.scalar;
-      if (kind == BREAK) x[j] = 4 * old + part.scalar;
+      if (kind == FILL) x[j] = j ? part.program : part.scalar;
+      if (kind == UPDATE) x[j] = 3 * x[j] + y[j] + part.scalar;
+      if (kind == BREAK) x[j] = 4 * x[j] + part.scalar;
     }
   }
 }
 
-static rln_status copy(const invocation *part, rln_stream stream, void *to, const void *from) {
-  return rln_copy(part->machine->device, stream, to, from, part->length * sizeof(uint32_t));
-}
-
 static void release(void *object) { rln_object_release(object); }
 
-static rln_status rotate(const invocation *part, rln_stream stream) {
-  void *spare;
+static rln_status allocate(const invocation *part, void **out_spare) {
   rln_object *owner;
-  RLNI_TRY(rln_alloc(part->machine->device, WORDS * sizeof(uint32_t), &spare, &owner));
+  RLNI_TRY(rln_alloc(part->machine->device, WORDS * sizeof(uint32_t), out_spare, &owner));
   const rln_status status = rln_capture_hold(owner, release);
   if (status != RLN_OK) release(owner);
-  RLNI_TRY(status);
-  RLNI_TRY(copy(part, stream, spare, part->operands[0]));
+  return status;
+}
+
+/* Operands that overlap go through a temporary, so the launches depend on how they overlap. */
+static rln_status copy(const invocation *part, rln_stream stream, void *to, const void *from) {
+  const rln_device device = part->machine->device;
+  const size_t size = part->length * sizeof(uint32_t);
+  if (to == from) return RLN_OK;
+  if ((uintptr_t)to - (uintptr_t)from < size || (uintptr_t)from - (uintptr_t)to < size) {
+    void *spare;
+    RLNI_TRY(allocate(part, &spare));
+    RLNI_TRY(rln_copy(device, stream, spare, from, size));
+    from = spare;
+  }
+  return rln_copy(device, stream, to, from, size);
+}
+
+static rln_status fill(const invocation *part, rln_stream stream) {
+  const rln_device device = part->machine->device;
+  void *x = part->operands[0];
+  RLNI_TRY(rln_fill(device, stream, x, &part->program, sizeof(uint32_t), part->length));
+  return part->element ? rln_copy(device, stream, x, part->element, sizeof(uint32_t))
+                       : rln_fill(device, stream, x, &part->scalar, sizeof(uint32_t), 1);
+}
+
+static rln_status rotate(const invocation *part, rln_stream stream) {
+  const rln_device device = part->machine->device;
+  const size_t size = part->length * sizeof(uint32_t);
+  void *spare;
+  RLNI_TRY(allocate(part, &spare));
+  RLNI_TRY(rln_copy(device, stream, spare, part->operands[0], size));
   RLNI_TRY(copy(part, stream, part->operands[0], part->operands[1]));
   RLNI_TRY(copy(part, stream, part->operands[1], part->operands[2]));
-  return copy(part, stream, part->operands[2], spare);
+  return rln_copy(device, stream, part->operands[2], spare, size);
+}
+
+static rln_tensor tensor_of(const invocation *call, const void *data, int64_t *length) {
+  return (rln_tensor){(void *)data, call->machine->device, 1, .dtype = {RLN_DTYPE_UINT, 32, 1},
+                      .shape = length};
+}
+
+static rln_status launch_update(const invocation *part, rln_stream stream) {
+  if (!part->element) {
+    const update_args args = {part->operands[0], part->operands[1], part->length, part->scalar};
+    return rln_launch_host(stream, update, &args, sizeof args);
+  }
+  int64_t length = part->length, one = 1;
+  rln_tensor x = tensor_of(part, part->operands[0], &length),
+             y = tensor_of(part, part->operands[1], &length),
+             scalar = tensor_of(part, part->element, &one);
+  const rln_value args[] = {{RLN_TYPE_TENSOR_POINTER, .as.pointer = &x},
+                            {RLN_TYPE_TENSOR_POINTER, .as.pointer = &y},
+                            {RLN_TYPE_INT, .as.integer = length},
+                            {RLN_TYPE_TENSOR_POINTER, .as.pointer = &scalar}};
+  return rln_function_call(part->machine->typed_update, args, RLNI_COUNT(args), NULL);
 }
 
 static rln_status fork_and_join(const invocation *part, rln_stream stream) {
@@ -95,27 +156,29 @@ static rln_status fork_and_join(const invocation *part, rln_stream stream) {
 
 static rln_status update_through_host(void *context, rln_stream stream) {
   const invocation *part = context;
-  uint32_t words[WORDS];
+  uint32_t words[WORDS], scalar = part->scalar;
   const size_t size = part->length * sizeof *words;
+  if (part->element) {
+    RLNI_TRY(rln_download(part->machine->device, stream, &scalar, part->element, sizeof scalar));
+  }
   RLNI_TRY(rln_download(part->machine->device, stream, words, part->operands[0], size));
-  update(&(update_args){words, words, part->length, part->scalar});
+  update(&(update_args){words, words, part->length, scalar});
   return rln_upload(part->machine->device, stream, part->operands[0], words, size);
 }
 
 static rln_status launch_step(step_kind kind, const invocation *part, rln_stream stream) {
   const rln_device device = part->machine->device;
   void *const *operands = part->operands;
-  const update_args args = {operands[0], operands[1], part->length, part->scalar};
   invocation *kept;
   switch (kind) {
     case FILL:
-      return rln_fill(device, stream, operands[0], &part->scalar, sizeof(uint32_t), part->length);
+      return fill(part, stream);
     case COPY:
       return copy(part, stream, operands[0], operands[1]);
     case ROTATE:
       return rotate(part, stream);
     case UPDATE:
-      return rln_launch_host(stream, update, &args, sizeof args);
+      return launch_update(part, stream);
     case FORK:
       return fork_and_join(part, stream);
     case NEST:
@@ -144,8 +207,33 @@ static rln_status body(void *context, rln_stream stream) {
   return RLN_OK;
 }
 
+static rln_status typed_body(void *context, rln_stream stream, const rln_argument *arguments) {
+  invocation call = *(const invocation *)context;
+  const rln_argument *scalar = &arguments[OPERANDS];
+  if (!call.element && scalar->type == RLN_ARGUMENT_TENSOR) call.element = scalar->as.tensor->data;
+  return body(&call, stream);
+}
+
+static rln_status call_typed(const invocation *call, bool precaptures) {
+  int64_t length = call->length;
+  rln_tensor tensors[OPERANDS];
+  rln_argument arguments[OPERANDS + 2];
+  for (int i = 0; i < OPERANDS; i++) {
+    tensors[i] = tensor_of(call, call->operands[i], &length);
+    arguments[i] = (rln_argument){RLN_ARGUMENT_TENSOR, .as.tensor = &tensors[i]};
+  }
+  arguments[OPERANDS] = (rln_argument){RLN_ARGUMENT_INTEGER, .as.integer = call->scalar};
+  arguments[OPERANDS + 1] = (rln_argument){RLN_ARGUMENT_WORD, .as.word = (uintptr_t)call->element};
+  const uint32_t flags = call->flags | (precaptures ? RLN_CALL_PRECAPTURE : 0);
+  const rln_typed_call typed = {sizeof typed,  flags,     call->machine->device,
+                                call->program, arguments, RLNI_COUNT(arguments)};
+  return rln_cache_call(call->machine->caches[call->program % 2], &typed, typed_body, (void *)call,
+                        NULL);
+}
+
 rln_status run_on_device(const invocation *call, bool precaptures) {
   const machine *self = call->machine;
+  if (self->typed_update) return call_typed(call, precaptures);
   const uint64_t words[] = {(uintptr_t)call->operands[0], (uintptr_t)call->operands[1],
                             self->omitted == OMIT_ADDRESS ? 0 : (uintptr_t)call->operands[2],
                             self->omitted == OMIT_LENGTH ? 0 : call->length,

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "relaunch/cache.h"
+#include "relaunch/call.h"
 
 enum { WORDS = 8, OPERANDS = 3, MAX_STEPS = 6, PROGRAMS = 12, INJECTED = RLN_USER_STATUS };
 
@@ -30,6 +30,9 @@ typedef struct {
   rln_stream side;
   rln_event event;
   omission omitted; /* from the key, on purpose */
+  /* NULL, or else calls are typed, and this kernel is `update`. The parameters are the operands,
+   * the scalar, and the address of an outer call's element. */
+  rln_object *typed_update;
 } machine;
 
 typedef enum { NO_FAULT, REFUSES, FAILS_THERE, IS_CANCELLED } fault_kind;
@@ -37,8 +40,9 @@ typedef enum { NO_FAULT, REFUSES, FAILS_THERE, IS_CANCELLED } fault_kind;
 typedef struct {
   const machine *machine;
   unsigned program;
-  void *operands[OPERANDS]; /* three different buffers */
+  void *operands[OPERANDS]; /* they may overlap only in typed calls */
   uint32_t length, scalar;
+  const void *element; /* NULL, or where the scalar is on the device */
   uint32_t flags;
   fault_kind fault; /* met just before this step: */
   unsigned fault_step;
@@ -47,6 +51,7 @@ typedef struct {
 unsigned below(unsigned *seed, unsigned limit);
 void make_programs(machine *self, unsigned *seed);
 
+rln_object *new_update_kernel(void);
 rln_status run_on_device(const invocation *call, bool precaptures);
 
 /* The operands are host arrays. Stops before step `steps`. */

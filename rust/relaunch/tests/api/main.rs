@@ -1,6 +1,7 @@
 //! The safe crate on the CPU back end. These are one program, which is quicker to link than many.
 
 mod allocations;
+mod arguments;
 mod breaks;
 mod buckets;
 mod cache;
