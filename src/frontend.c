@@ -175,6 +175,7 @@ const rlni_core_table rlni_core = {
     .tensor_fill = rlni_tensor_fill,
     .control_run = rlni_control_run,
     .call_add_tensor = rlni_call_add_tensor,
+    .cache_create_with_keywords = rlni_cache_create_with_keywords,
     .cache_serve = rlni_cache_serve,
     .cache_forget = rlni_cache_forget,
     .cache_forget_id = rlni_cache_forget_id,

@@ -68,6 +68,7 @@ typedef struct {
 
   rln_status (*call_add_tensor)(rlni_call *call, const rln_tensor *tensor, bool read_only,
                                 unsigned label);
+  rln_status (*cache_create_with_keywords)(const rln_cache_options *options, rln_cache **out_cache);
   rln_status (*cache_serve)(const rlni_request *request);
   void (*cache_forget)(rln_cache *cache, const void *object);
   void (*cache_forget_id)(rln_cache *cache, uint64_t id);

@@ -44,7 +44,7 @@ struct rln_parameter {
   const rln_bucket_dimension *padded;
   rln_value fill; /* an int, a bool or a float: what the padding holds */
   /* Of a dynamic scalar's element: an integer type, float32 or float64. Zeros mean int64 for an
-   * integer, and float64 for a real. A value out of its range is an error, and nothing runs. */
+   * integer, and float64 for a real. An integer out of its range is an error, and nothing runs. */
   rln_dtype dtype;
 };
 

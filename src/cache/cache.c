@@ -118,7 +118,8 @@ static bool reserve_buffer_bytes(void *owner, uint64_t bytes) {
   return fits;
 }
 
-rln_status rln_cache_create(const rln_cache_options *given, rln_cache **out_cache) {
+static rln_status create(const rln_cache_options *given, uint32_t private_flags,
+                         rln_cache **out_cache) {
   RLNI_REQUIRE(out_cache);
   *out_cache = NULL;
   rln_cache_options options = {0};
@@ -150,7 +151,7 @@ rln_status rln_cache_create(const rln_cache_options *given, rln_cache **out_cach
   all_caches = cache;
   rlni_unlock(RLNI_LOCK_CACHES);
   const rln_status status = chains && cache->name
-                                ? rlni_parameters_read(&options, &cache->parameters)
+                                ? rlni_parameters_read(&options, private_flags, &cache->parameters)
                                 : rlni_out_of_memory();
   if (status != RLN_OK) {
     rln_cache_destroy(cache);
@@ -159,6 +160,15 @@ rln_status rln_cache_create(const rln_cache_options *given, rln_cache **out_cach
   chains->mask = FIRST_CHAINS - 1;
   *out_cache = cache;
   return RLN_OK;
+}
+
+rln_status rln_cache_create(const rln_cache_options *options, rln_cache **out_cache) {
+  return create(options, 0, out_cache);
+}
+
+rln_status rlni_cache_create_with_keywords(const rln_cache_options *options,
+                                           rln_cache **out_cache) {
+  return create(options, RLNI_PARAMETER_KEYWORD_ONLY | RLNI_PARAMETER_REST, out_cache);
 }
 
 void rln_cache_destroy(rln_cache *cache) { rln_object_release((rln_object *)cache); }

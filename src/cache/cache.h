@@ -75,6 +75,9 @@ struct rln_cache {
 /* A cache is a counted object. This gives the cache that `object` is, or NULL. */
 rln_cache *rlni_cache_of(rln_object *object);
 
+/* As rln_cache_create, and its parameters may also have the flags of call/parameter_flags.h. */
+rln_status rlni_cache_create_with_keywords(const rln_cache_options *options, rln_cache **out_cache);
+
 /* Forgets each key that has this object in it by identity, even if the cache is sealed. Legal
  * during capture. */
 void rlni_cache_forget(rln_cache *cache, const void *object);

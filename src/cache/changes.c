@@ -26,7 +26,8 @@ static void count_change(rln_cache *cache, uint16_t number) {
 }
 
 /* Only Python watches its runs, and TVM's form has no parameters to declare. */
-static const char *advice_for(const rlni_request *request, rlni_remedy remedy) {
+static const char *advice_for(const rlni_miss *miss, rlni_remedy remedy) {
+  const rlni_request *request = miss->request;
   static const char *const IN_C[] = {
       [RLNI_REMEDY_DYNAMIC] = "declare it with RLN_PARAMETER_DYNAMIC",
       [RLNI_REMEDY_COPY] = "declare it with RLN_PARAMETER_MOVES or RLN_PARAMETER_COPY",
@@ -36,7 +37,9 @@ static const char *advice_for(const rlni_request *request, rlni_remedy remedy) {
       [RLNI_REMEDY_COPY] = "a graph cannot follow it as it is, so name it in copy=",
       [RLNI_REMEDY_BUCKETS] = "pad it with buckets= and pad="};
   if (request->flags & RLNI_PRECAPTURE_IF_NEW) return NULL;
-  return (request->hooks->watches ? IN_PYTHON : IN_C)[remedy];
+  if (request->hooks->watches) return IN_PYTHON[remedy];
+  const bool cannot_move = remedy == RLNI_REMEDY_COPY && !miss->backend->patches_launches;
+  return cannot_move ? "declare it with RLN_PARAMETER_COPY" : IN_C[remedy];
 }
 
 RLNI_COLD static uint16_t change_of_word(const rlni_miss *miss, size_t word) {
@@ -45,7 +48,7 @@ RLNI_COLD static uint16_t change_of_word(const rlni_miss *miss, size_t word) {
   if (cache->changes.count == MAX_CHANGES) return 0;
   const rlni_remedy remedy =
       rlni_describe_change(&cache->parameters, &miss->key, word, text, sizeof text);
-  return change_named(cache, text, advice_for(miss->request, remedy));
+  return change_named(cache, text, advice_for(miss, remedy));
 }
 
 void rlni_note_changes(const rlni_miss *miss) {

@@ -35,6 +35,12 @@ static rln_status add_dynamic(rlni_call *words, const rlni_cache_parameter *para
     return rlni_fail(RLN_TYPE_MISMATCH, "argument %zu is dynamic, so it must be %s", index + 1,
                      is_real ? "an integer, as its dtype is" : "an integer or a real");
   }
+  /* Checked here, a bad value is not held against the key, as a body's failure would be. */
+  if (!is_real && parameter->dtype.bits) {
+    uint64_t bits;
+    const rln_value number = {RLN_TYPE_INT, .as.integer = argument->as.integer};
+    RLNI_TRY(rlni_element_encode(parameter->dtype, &number, (uint32_t)index + 1, &bits));
+  }
   return rlni_call_add_scalar(words, is_real ? RLNI_REAL : RLNI_INTEGER, RLNI_LABEL_DYNAMIC,
                               argument->as.word);
 }

@@ -254,7 +254,8 @@ static bool add_scalars(builder *self) {
     rlni_expression *each = &made->expressions.items[i];
     if (each->operation != RLNI_CONVERT) continue;
     each->conversion = (uint32_t)made->values.count;
-    made->uses_stream |= each->element != NULL;
+    /* An element in host memory is written as any other bound word is. */
+    made->uses_stream |= each->element && !rlni_is_host(binder->capture->device);
     if (!add_value(self, &each->value.bits, (rlni_span){0, 0})) return false;
   }
   return true;

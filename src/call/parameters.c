@@ -6,10 +6,7 @@
 #include "base/error.h"
 #include "watch/expressions.h"
 
-enum {
-  KNOWN_FLAGS = RLN_PARAMETER_COPY | RLN_PARAMETER_MOVES | RLN_PARAMETER_DYNAMIC |
-  RLNI_PARAMETER_KEYWORD_ONLY | RLNI_PARAMETER_REST
-};
+enum { PUBLIC_FLAGS = RLN_PARAMETER_COPY | RLN_PARAMETER_MOVES | RLN_PARAMETER_DYNAMIC };
 
 /* Zeros that last as long as the parameters. NULL, with the error set, if memory ran out. */
 static void *allocate(rlni_parameters *self, size_t count, size_t size) {
@@ -70,10 +67,11 @@ static rln_status read_dimensions(rlni_parameters *self, const rln_bucket_dimens
   return RLN_OK;
 }
 
-static rln_status add_parameter(rlni_parameters *self, const rln_parameter *given) {
+static rln_status add_parameter(rlni_parameters *self, const rln_parameter *given,
+                                uint32_t private_flags) {
   const int32_t fill = given->fill.type_index;
   const char *name = given->name ? given->name : "";
-  if (given->flags & ~(uint32_t)KNOWN_FLAGS) {
+  if (given->flags & ~(PUBLIC_FLAGS | private_flags)) {
     return rlni_fail(RLN_INVALID_ARGUMENT, "parameter '%s' has unknown flags 0x%x", name,
                      given->flags);
   }
@@ -118,7 +116,8 @@ static bool is_used(const rlni_parameters *self, size_t bucket) {
   return false;
 }
 
-rln_status rlni_parameters_read(const rln_cache_options *options, rlni_parameters *out) {
+rln_status rlni_parameters_read(const rln_cache_options *options, uint32_t private_flags,
+                                rlni_parameters *out) {
   RLNI_REQUIRE(options->word_names || !options->word_name_count);
   RLNI_REQUIRE(options->parameters || !options->parameter_count);
   RLNI_REQUIRE(options->buckets || !options->bucket_count);
@@ -135,10 +134,10 @@ rln_status rlni_parameters_read(const rln_cache_options *options, rlni_parameter
     RLNI_TRY(add_bucket(out, &options->buckets[i]));
   }
   for (size_t i = 0; i < options->word_name_count; i++) {
-    RLNI_TRY(add_parameter(out, &(rln_parameter){.name = options->word_names[i]}));
+    RLNI_TRY(add_parameter(out, &(rln_parameter){.name = options->word_names[i]}, 0));
   }
   for (size_t i = 0; i < options->parameter_count; i++) {
-    RLNI_TRY(add_parameter(out, &options->parameters[i]));
+    RLNI_TRY(add_parameter(out, &options->parameters[i], private_flags));
   }
   RLNI_TRY(read_dimensions(out, options->trim, options->trim_count, &out->trim));
   out->trim_count = options->trim_count;

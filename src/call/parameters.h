@@ -38,8 +38,10 @@ typedef struct {
   rlni_holds memory; /* of all the above */
 } rlni_parameters;
 
-/* Checks and copies what the options say. `out` starts as zeros; clear it on failure too. */
-rln_status rlni_parameters_read(const rln_cache_options *options, rlni_parameters *out);
+/* Checks and copies what the options say. `out` starts as zeros; clear it on failure too. A
+ * parameter may have `private_flags` besides the public ones. */
+rln_status rlni_parameters_read(const rln_cache_options *options, uint32_t private_flags,
+                                rlni_parameters *out);
 void rlni_parameters_clear(rlni_parameters *parameters);
 
 /* The parameter of the argument that the reader is in, or NULL. */

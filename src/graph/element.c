@@ -1,5 +1,7 @@
 #include "graph/element.h"
 
+#include <inttypes.h>
+
 #include "base/dtype.h"
 
 static rln_status allocate(rln_device device, void **out_data) {
@@ -34,6 +36,16 @@ static rln_status fill_unrecorded(rlni_capture *capture, uint32_t number) {
   return rlni_device_close(&open, status);
 }
 
+rln_status rlni_element_encode(rln_dtype dtype, const rln_value *number, uint32_t position,
+                               uint64_t *out_bits) {
+  const rlni_number value = {number->as.integer};
+  if (rlni_number_convert(number->type_index == RLN_TYPE_FLOAT, value, dtype, out_bits)) {
+    return RLN_OK;
+  }
+  return rlni_fail(RLN_INVALID_ARGUMENT, "argument %u is %" PRId64 ", out of range for %s",
+                   position, value.integer, rlni_dtype_name(dtype).text);
+}
+
 rln_status rlni_element_of(rln_device device, rln_dtype dtype, const rln_value *number,
                            uint32_t expression, size_t launch, uint32_t position, void **out_data) {
   rlni_capture *capture = rlni_thread.capture;
@@ -51,7 +63,7 @@ rln_status rlni_element_of(rln_device device, rln_dtype dtype, const rln_value *
                    "a launch on another device");
   }
   uint64_t bits;
-  RLNI_TRY(rlni_dtype_encode(dtype, number, &bits));
+  RLNI_TRY(rlni_element_encode(dtype, number, position, &bits));
   RLNI_TRY(allocate(device, out_data));
   return fill(device, dtype, *out_data, bits);
 }

@@ -10,7 +10,7 @@ static const rln_dtype INT64 = {RLN_DTYPE_INT, 64, 1}, FLOAT64 = {RLN_DTYPE_FLOA
 bool rlni_is_number(rln_dtype dtype) {
   const unsigned least = dtype.code == RLN_DTYPE_FLOAT ? 32 : 8;
   return dtype.code <= RLN_DTYPE_FLOAT && dtype.lanes == 1 && dtype.bits >= least &&
-         dtype.bits <= 64;
+         dtype.bits <= 64 && !(dtype.bits & (dtype.bits - 1));
 }
 
 RLNI_INLINE bool is_real(const rlni_expression *self) {
@@ -66,6 +66,14 @@ RLNI_INLINE bool convert(rlni_expression *self, const rlni_expression *from) {
   } single = {(float)self->value.real};
   self->value.bits = single.bits;
   return true;
+}
+
+bool rlni_number_convert(bool real, rlni_number value, rln_dtype dtype, uint64_t *out_bits) {
+  const rlni_expression from = {value, .dtype = real ? FLOAT64 : INT64};
+  rlni_expression made = {.dtype = dtype};
+  const bool fits = convert(&made, &from) && (!real || is_real(&made));
+  *out_bits = made.value.bits;
+  return fits;
 }
 
 RLNI_INLINE bool compute(rlni_expression *self, const rlni_expression *items) {

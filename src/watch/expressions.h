@@ -41,6 +41,9 @@ typedef RLNI_VECTOR(rlni_expression) rlni_expressions;
 /* Whether expressions can have this dtype: an integer of 8 to 64 bits, float32 or float64. */
 bool rlni_is_number(rln_dtype dtype);
 
+/* Converts a number that is no expression, as RLNI_CONVERT would. False if it does not fit. */
+bool rlni_number_convert(bool is_real, rlni_number value, rln_dtype dtype, uint64_t *out_bits);
+
 /* Each gives the new expression's number. It is 0 if memory ran out, or if there are too many. */
 uint32_t rlni_expression_input(rlni_expressions *list, uint32_t word, uint64_t bit, bool is_real,
                                rlni_number value);

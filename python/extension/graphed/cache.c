@@ -42,7 +42,7 @@ static PyObject *cache_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     }
     self->trim_count = options.trim_count;
     self->has_nested_trim = has_nested_trim;
-    const rln_status status = rln_cache_create(&options, &self->cache);
+    const rln_status status = rlni_core.cache_create_with_keywords(&options, &self->cache);
     if (status != RLN_OK) rlnp_raise(status);
     const bool failed = status != RLN_OK || read_dynamic(dynamic, &self->dynamic) < 0 ||
                         !(self->buffers = PyDict_New());

@@ -37,7 +37,7 @@ pub struct rln_bucket_dimension {
 pub struct rln_parameter {
     /// For explanations and errors.
     pub name: *const c_char,
-    /// `RLN_PARAMETER_` flags, or 0.
+    /// An `RLN_PARAMETER_` flag, or 0.
     pub flags: u32,
     /// How many of `padded` there are.
     pub padded_count: u32,
@@ -45,7 +45,7 @@ pub struct rln_parameter {
     pub padded: *const rln_bucket_dimension,
     /// What the padding holds: an int, a bool or a float.
     pub fill: rln_value,
-    /// Of a dynamic scalar's element. Zeros mean int64 for an integer, and float64 for a real.
+    /// The type of a dynamic scalar's element. Zeros mean int64 or float64.
     pub dtype: rln_dtype,
 }
 

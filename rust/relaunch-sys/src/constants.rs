@@ -74,9 +74,9 @@ pub const RLN_CALL_OWN_STREAM: u32 = 1;
 pub const RLN_CALL_PRECAPTURE: u32 = 2;
 /// Parameter flag: pass the tensor through a buffer that the cache owns.
 pub const RLN_PARAMETER_COPY: u32 = 1;
-/// The body does the same wherever the tensor is, so one graph may use it at any address.
+/// Parameter flag: one graph may use the tensor at any address.
 pub const RLN_PARAMETER_MOVES: u32 = 2;
-/// A number is not in the key, and the body gets a tensor of one element in its place.
+/// Parameter flag: the scalar's value is not in the key.
 pub const RLN_PARAMETER_DYNAMIC: u32 = 4;
 /// Argument flag: the tensor is never written, so it is never copied back.
 pub const RLN_ARGUMENT_READ_ONLY: u32 = 1;

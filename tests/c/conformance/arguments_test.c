@@ -41,6 +41,7 @@ TEST_ON_BOTH_STREAMS(one_graph_serves_tensors_at_any_address) {
   for (uint32_t i = 0; i < CALLS; i++) EXPECT(read_word(results[i]), i + 1);
   EXPECT(stats_of(cache).graphs, binds_tensors());
   if (binds_tensors()) EXPECT(stats_of(cache).replays, CALLS - 3);
+  if (!binds_tensors()) expect_explained(cache, "declare it with RLN_PARAMETER_COPY");
   rln_cache_destroy(cache);
 }
 

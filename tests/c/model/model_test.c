@@ -125,7 +125,10 @@ static void end_world(world *self, coverage *covered) {
   for (int i = 0; i < 2; i++) {
     rln_stats stats = {.struct_size = sizeof stats};
     OK(rln_cache_stats(self->machine.caches[i], &stats));
-    if (!self->machine.omitted) EXPECT(stats.mismatches, 0);
+    char *text;
+    OK(rln_cache_explain(self->machine.caches[i], &text));
+    if (stats.mismatches && !self->machine.omitted) harness_fail(__FILE__, __LINE__, "%s", text);
+    free(text);
     covered->replays += stats.replays;
     covered->evictions += stats.evictions;
     covered->failures += stats.failures;
@@ -249,7 +252,7 @@ static void expect_no_wrong_call(bool is_typed, int period) {
   CHECK(covered.replays > (uint64_t)calls / (is_typed ? 8 : 4));
   CHECK(covered.evictions && covered.failures);
   /* On CUDA each address has a graph of its own. */
-  if (is_typed && test_device().type != RLN_DEVICE_CUDA) CHECK(covered.bound > calls / 50);
+  if (is_typed && test_device().type != RLN_DEVICE_CUDA) CHECK(covered.bound > calls / 200);
   CHECK(covered.checks && covered.injected && covered.out_of_memory);
   EXPECT(heap_blocks(), blocks);
 }

@@ -211,6 +211,7 @@ static rln_status typed_body(void *context, rln_stream stream, const rln_argumen
   invocation call = *(const invocation *)context;
   const rln_argument *scalar = &arguments[OPERANDS];
   if (!call.element && scalar->type == RLN_ARGUMENT_TENSOR) call.element = scalar->as.tensor->data;
+  if (call.element) call.scalar = 0; /* only the work may read it */
   return body(&call, stream);
 }
 
