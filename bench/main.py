@@ -23,6 +23,7 @@ PARTS = {
     "streams-attached": ("streams.py", {}),
     "calls": ("calls.py", {}),
     "copies": ("copies.py", {}),
+    "arguments": ("arguments.py", {}),
     "builtin": ("builtin.py", {}),
     "footprint": ("footprint.py", {}),
     # glibc would reuse a small graph's memory, and get a large one's from the kernel each time.

@@ -55,7 +55,7 @@ _ADVICE = {
     Reason.SEALED: "Precapture these arguments, or call unseal()",
     Reason.CACHE_FULL: "Raise max_graphs, or use copy= or buckets= to make fewer keys",
     Reason.OVER_BUDGET: "Raise max_bytes, or do less in one call",
-    Reason.ARGUMENTS_CHANGE: "Name a new tensor in copy=, and keep a changing scalar in a tensor",
+    Reason.ARGUMENTS_CHANGE: "Name a changing number in dynamic=, and a new tensor in copy=",
     Reason.REENTERED: "Make the inner call through __wrapped__, or give it a function of its own",
     Reason.UNAVAILABLE: "Run `python -m relaunch` to see which devices can be used",
     Reason.NO_KEY: "Pass a plain, dense tensor in its place",

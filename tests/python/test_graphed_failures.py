@@ -27,7 +27,7 @@ def capturing(device):
 def test_n_calls_add_n_through_every_state(machine):
     x, ys, refuses = machine.new(1), [machine.new() for _ in range(3)], False
 
-    @relaunch.graphed(max_graphs=2)
+    @relaunch.graphed(max_graphs=2, key=id)
     def step(y):
         machine.axpy(1.0, x, y)
         if refuses:

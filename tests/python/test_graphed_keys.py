@@ -32,7 +32,8 @@ def test_another_input_of_the_same_shape_gives_its_own_result(machine):
     one, ten, y = machine.new(1), machine.new(10), machine.new()
     for x in [one] * 4 + [ten] * 4 + [one]:
         add(1.0, x, y)
-    assert (machine.read(y), add.stats().graphs) == (45, 2)
+    graphs = 1 if machine.device.type == "cpu" else 2  # A launcher's tensors do not move.
+    assert (machine.read(y), add.stats().graphs) == (45, graphs)
 
 
 def test_another_scalar_is_used(machine):

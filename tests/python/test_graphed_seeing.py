@@ -61,7 +61,7 @@ def test_check_mode_finds_a_kernel_that_ignores_the_current_stream(gpu):
 
 
 def test_explain_names_the_argument_that_keeps_changing(cpu):
-    add, _ = cpu.adder()
+    add, _ = cpu.adder(outputs="reuse")  # which keeps addresses in the key
     inputs, y = np.ones((100, 1)), np.zeros(1)
     for row in [0, 0, *range(1, 99)]:
         add(1.0, y=y, x=inputs[row])

@@ -38,9 +38,9 @@ def test_a_value_that_never_repeats_is_named_and_is_seldom_watched():
     assert sum(watched) < 100
 
 
-def test_a_tensor_that_is_new_in_each_call_is_seldom_watched_and_replays_once_it_stays(cpu):
+def test_a_new_tensor_that_cannot_move_is_seldom_watched_and_replays_once_it_stays(cpu):
     model, y = Plain(), np.zeros(1)
-    step = relaunch.graphed(lambda y: cpu.axpy(1.0, model.weight, y), strict=True)
+    step = relaunch.graphed(lambda y: cpu.axpy(1.0, model.weight, y), strict=True, outputs="reuse")
     with warns(r"model\.weight, which is a new object"):
         for _ in range(1000):
             model.weight = np.ones(1)

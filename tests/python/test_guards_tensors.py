@@ -76,9 +76,22 @@ def test_a_result_that_is_a_list_from_outside_is_guarded():
     assert [step(y)[0] for sizes[0] in (1, 1, 1, 2)] == [1, 1, 1, 2]
 
 
-def test_a_graph_goes_when_the_program_drops_a_tensor_that_it_guards(machine):
+def test_a_tensor_that_keeps_being_replaced_is_never_kept_alive(machine):
     model, y = Plain(weight=machine.new(1)), machine.new()
     step = relaunch.graphed(lambda y: machine.axpy(1.0, model.weight, y))
+    for value in range(2, 8):
+        for _ in range(4):
+            step(y)
+        relaunch.synchronize(machine.device)
+        old = weakref.ref(model.weight)
+        model.weight = machine.new(value)
+        assert old() is None and (value > 3 or step.stats().graphs == 0)
+    assert machine.read(y) == 84
+
+
+def test_a_graph_goes_when_the_program_drops_a_tensor_that_it_guards_by_address(machine):
+    model, y = Plain(weight=machine.new(1)), machine.new()
+    step = relaunch.graphed(lambda y: machine.axpy(1.0, model.weight, y), outputs="reuse")
     for value in range(2, 6):
         for _ in range(3):
             step(y)
@@ -170,7 +183,7 @@ def test_a_copied_argument_that_is_also_reached_through_a_guard_is_not_copied(cp
     assert step.stats().replays == 2
     for _ in range(4):
         step(np.ones(1))
-    assert (state.values[0], step.stats().replays) == (264, 4)
+    assert (state.values[0], step.stats().replays) == (264, 5)
     state.values = np.ones(1)
     step(state.values[:])
     assert state.values[0] == 4

@@ -207,10 +207,6 @@ static PyObject *add_to_uses(PyObject *self, PyObject *args, void (*add)(rlni_us
   Py_RETURN_NONE;
 }
 
-static void add_write(rlni_uses *uses, rlni_span span) {
-  rlni_core.uses_add(uses, span, RLNI_USE_WRITES);
-}
-
 static PyObject *pin(PyObject *self, PyObject *args) {
   return add_to_uses(self, args, rlni_core.uses_pin);
 }
@@ -219,8 +215,14 @@ static PyObject *allow_copy(PyObject *self, PyObject *args) {
   return add_to_uses(self, args, rlni_core.uses_allow_copy);
 }
 
-static PyObject *written(PyObject *self, PyObject *args) {
-  return add_to_uses(self, args, add_write);
+static PyObject *note_use(PyObject *self, PyObject *args) {
+  rlni_capture *capture = open_capture(self);
+  unsigned long begin, end;
+  int writes;
+  if (!capture || !PyArg_ParseTuple(args, "kkp", &begin, &end, &writes)) return NULL;
+  rlni_core.uses_add(rlni_core.capture_uses(capture), (rlni_span){begin, end},
+                     writes ? RLNI_USE_WRITES : 0);
+  Py_RETURN_NONE;
 }
 
 static PyObject *add_result(PyObject *self, PyObject *args) {
@@ -356,7 +358,7 @@ static PyMethodDef methods[] = {{"refuse", RLNP_METHOD(refuse), METH_VARARGS | M
                                 {"must_keep", must_keep, METH_VARARGS, NULL},
                                 {"pin", pin, METH_VARARGS, NULL},
                                 {"allow_copy", allow_copy, METH_VARARGS, NULL},
-                                {"written", written, METH_VARARGS, NULL},
+                                {"note_use", note_use, METH_VARARGS, NULL},
                                 {"add_result", add_result, METH_VARARGS, NULL},
                                 {"classify", classify, METH_VARARGS, NULL},
                                 {"hold", hold, METH_VARARGS, NULL},

@@ -207,12 +207,11 @@ static PyObject *delegate(const char *name, PyObject *self, PyObject *args, PyOb
   return result;
 }
 
-#define PROTOCOLS(X)                                                                               \
-  X(array, 0)                                                                                      \
-  X(array_ufunc, 0)                                                                                \
-  X(ceil, 0)                                                                                       \
-  X(complex, 0) X(floor, 0) X(format, 0) X(reduce_ex, 0) X(round, 0) X(torch_function, METH_CLASS) \
-      X(trunc, 0)
+#define PROTOCOLS(X)                                                                              \
+  X(array, 0)                                                                                     \
+  X(array_function, 0)                                                                            \
+  X(array_ufunc, 0) X(ceil, 0) X(complex, 0) X(floor, 0) X(format, 0) X(reduce_ex, 0) X(round, 0) \
+      X(torch_function, METH_CLASS) X(trunc, 0)
 #define DELEGATE(name, flags)                                                          \
   static PyObject *follow_##name(PyObject *self, PyObject *args, PyObject *keywords) { \
     return delegate("__" #name "__", self, args, keywords);                            \

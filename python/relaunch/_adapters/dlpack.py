@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -52,3 +53,12 @@ class OwnTensors(DLPack):
 
     def owns(self, cls: type) -> bool:
         return cls is _core.Tensor
+
+    def allocator(self, tensor: Any) -> Callable[[], tuple[Any, int]] | None:
+        layout = tensor.shape, tensor.dtype, tensor.device
+
+        def allocate() -> tuple[Any, int]:
+            made = _core.empty(*layout)
+            return made, made.data_ptr()
+
+        return allocate if tensor.device.type == "cpu" and tensor.is_contiguous() else None

@@ -9,6 +9,7 @@ import numpy
 
 from .. import _core
 from .dlpack import DLPack
+from .lookup import memory_of
 
 _ALIGNMENT = 16
 
@@ -19,6 +20,12 @@ class _Borrowed:
     def __init__(self, interface: dict[str, Any], base: object) -> None:
         self.__array_interface__ = interface
         self.base = base
+
+
+def _begin(tensor: Any) -> int:
+    memory = memory_of(tensor)
+    assert memory
+    return memory.begin
 
 
 class NumPy(DLPack):
@@ -36,6 +43,12 @@ class NumPy(DLPack):
 
     def clone(self, tensor: Any) -> Any:
         return _core._copy(numpy.empty_like(tensor), tensor)
+
+    def allocator(self, tensor: Any) -> Any:
+        """The extension makes an array like the one that this gives, without calling Python."""
+        memory = self.memory(tensor)
+        is_dense = memory and memory.end - memory.begin == tensor.nbytes
+        return tensor if is_dense and min(tensor.strides, default=0) >= 0 else None
 
     def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
         spans = [self.memory(each) for each in tensors]
@@ -65,9 +78,15 @@ class NumPy(DLPack):
         return numpy.asarray(_Borrowed(interface, tensor)).view(like.dtype)
 
     def viewer(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
-        # The address is in the key, so the description holds for every call.
-        interface = view.__array_interface__
-        return lambda base: numpy.asarray(_Borrowed(interface, base))
+        interface, dtype = view.__array_interface__, view.dtype
+        address, read_only = interface["data"]
+        offset = address - _begin(base)
+
+        def make(base: Any) -> Any:
+            moved = {**interface, "data": (_begin(base) + offset, read_only)}
+            return numpy.asarray(_Borrowed(moved, base)).view(dtype)
+
+        return make
 
 
 ADAPTER = NumPy()

@@ -117,6 +117,22 @@ class Capture(Protocol):
     def guarded(self, begin: int, end: int, /) -> None:
         """Reports memory from outside that each call finds through a guard, and keeps alive."""
 
+    def note_use(self, begin: int, end: int, writes: bool, /) -> None:
+        """Reports memory that the run uses, which a tensor that moves must not be mistaken for."""
+
+    def pin(self, begin: int, end: int, /) -> None:
+        """Keeps the address of any tensor in this memory in the key."""
+
+    def allow_copy(self, begin: int, end: int, /) -> None:
+        """Promises that a recording will use the buffer, if `copies` has one for this memory."""
+
+    @property
+    def copies(self) -> list[tuple[int, Tensor]]:
+        """For a driver's recording: where each tensor that moves begins, and its buffer."""
+
+    def add_result(self, begin: int, end: int, /) -> bool:
+        """Has each replay use new memory in place of this temporary. False if it cannot."""
+
     def must_keep(self, begin: int, end: int, /) -> bool:
         """Whether this is memory from outside that only the graph could keep alive."""
 
@@ -202,6 +218,8 @@ class Run:
     open_bodies: int = 0  # How many loops and branches the function is inside.
     # The bodies of loops and branches that the run has not entered.
     unseen_bodies: set[Place] = dataclasses.field(default_factory=set)
+    # What `prepare` wants the function to get in place of some arguments, by their ids.
+    stand_ins: dict[int, Any] = dataclasses.field(default_factory=dict)
     # An adapter may set this. Each replay then calls it with the leaves of the call's key.
     after_replay: Callable[[Sequence[Any]], None] | None = None
 
@@ -300,6 +318,10 @@ class Adapter(Protocol):
         """Whether another object over the same memory would not do for this guarded tensor."""
         return False
 
+    def can_move(self, tensor: Any) -> bool:
+        """Whether this guarded tensor could be put in a call's key, as an argument is."""
+        return True
+
     def takes_over(self, tensor: Any, name: str, assigns: bool) -> bool:
         """Comes before a run uses a changing attribute. If it gives True, that is not guarded."""
         return False
@@ -321,6 +343,10 @@ class Adapter(Protocol):
     def cloner(self, tensor: Any) -> Callable[[object], Any]:
         """A function that ignores its argument and clones `tensor`. Each replay calls it."""
         return lambda _: self.clone(tensor)
+
+    def allocator(self, tensor: Any) -> Callable[[], tuple[Any, int]] | None:
+        """A function that gives a new, empty tensor laid out as this one, and its address."""
+        return None
 
     def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
         """A function that clones these tensors, so that the clones overlap as they do."""

@@ -14,9 +14,10 @@ from .. import _core
 from .._adapters.lookup import adapter_of, can_clone, memory_of
 from .._adapters.protocol import OUTSIDE, Adapter, Capture, Place, Run
 from .._reasons import Reason
+from .dynamic import number_of
 from .handlers import handler_between
 from .operands import Sources
-from .results import Arguments, Source
+from .results import Source
 from .trees import Tree, flatten
 
 
@@ -24,6 +25,10 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: dict[str, Any]
+
+    def with_operands(self, change: Callable[[Any], Any]) -> Call:
+        kwargs = {name: change(value) for name, value in self.kwargs.items()}
+        return Call(self.function, tuple(map(change, self.args)), kwargs)
 
 
 def add_break(name: str, function: Callable[[], object]) -> None:
@@ -40,7 +45,9 @@ def _operands(call: Call) -> Iterator[tuple[int, Any]]:
 
 def _describe(capture: Capture, call: Call) -> None:
     for position, value in _operands(call):
-        if isinstance(value, (int, float, str)):
+        if dynamic := _core._placeholder(value):
+            capture.scalar(position, f"dynamic {dynamic[2]}")
+        elif isinstance(value, (int, float, str)):
             capture.scalar(position, value)
         elif memory := memory_of(value):
             capture.use(position, memory.begin, memory.end, memory.on_host, value)
@@ -255,20 +262,21 @@ class Break:
             notes.shared.append((self._name, tensor, adapter_of(tensor).count_writes(tensor)))
         return bool(shared)
 
-    def record(self, run: Run, arguments: Arguments, call: Call) -> Any:
+    def record(self, run: Run, sources: Sources, call: Call) -> Any:
         capture = run.capture
         results = []
 
         def first() -> None:
             _describe(capture, call)
-            results.append(self._run(call))
+            results.append(self._run(call.with_operands(number_of)))
             if self._outputs:
                 self._outputs.store(results[0], call)
             elif not capture.refused:
                 self._outputs = Outputs(self._name, results[0], call)
 
+        source = sources.of_call(call)
         if capture.recording:
-            self._source = Sources(capture, arguments).of_call(call)
+            self._source = source
             if not self._outputs:
                 capture.refuse(
                     Reason.GRAPH_BREAK, f"the graph break '{self._name}' was not in the warm-up"

@@ -67,7 +67,9 @@ def new_cache(
         name.encode(errors="backslashreplace").replace(b"\0", b""),
         *limits(max_graphs, max_bytes, check),
         strict,
-        *parameters,
+        *parameters[:3],
+        parameters.has_nested_trim,
+        parameters.dynamic,
         tensors_move,
     )
 

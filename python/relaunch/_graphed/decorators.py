@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         strict: bool
         check: int | None
         guards: bool | None
+        dynamic: Iterable[str]
         copy: Iterable[str]
         buckets: Mapping[str, Iterable[int]] | None
         pad: Mapping[str, Pad] | None
@@ -188,6 +189,7 @@ def graphed(
     strict: bool = False,
     check: int | None = None,
     guards: bool | None = None,
+    dynamic: Iterable[str] = (),
     copy: Iterable[str] = (),
     buckets: Mapping[str, Iterable[int]] | None = None,
     pad: Mapping[str, Pad] | None = None,
@@ -205,6 +207,7 @@ def graphed(
     check: record every Nth hit again, and report how it differs.
     guards: False skips checking the globals, closures, attributes and items that it reads. True
         makes what only a guard objects to an error under `strict`, and not just a warning.
+    dynamic: the parameters whose numbers may change from call to call, under one graph.
     copy, buckets, pad, trim: pass these arguments through buffers that the cache owns.
     pool, generators: PyTorch's memory pool, and its random generators other than the default.
 
@@ -237,6 +240,7 @@ def graphed(
 
     # A copy of the function is made from these, so an iterator must not be used up.
     copy = copy if isinstance(copy, str) else tuple(copy or ())
+    dynamic = (dynamic,) if isinstance(dynamic, str) else tuple(dynamic or ())
     if isinstance(buckets, Mapping):
         buckets = {n: tuple(s) if isinstance(s, Iterator) else s for n, s in buckets.items()}
     given = {name: value for name, value in locals().items() if name in _OPTION_NAMES}
@@ -245,9 +249,11 @@ def graphed(
         if not callable(function):
             raise TypeError(f"graphed takes a function, not {type(function).__name__}")
         parameters, trims = read_parameters(
-            _signed(function), (), copy, buckets or {}, pad or {}, trim
+            _signed(function), dynamic, copy, buckets or {}, pad or {}, trim
         )
-        cache = new_cache(_name_of(function), max_graphs, max_bytes, check, strict, parameters)
+        cache = new_cache(
+            _name_of(function), max_graphs, max_bytes, check, strict, parameters, outputs == "copy"
+        )
         cls = GraphedModule if _module_of(function) is function else GraphedFunction
         return cls(function, cache, device, key, options, trims, given)
 

@@ -30,7 +30,8 @@ from .breaks import (
 from .greenlets import SideStream
 from .guards.mentions import Mentions
 from .guards.sets import GuardSets
-from .identities import Identities, Pin
+from .identities import Identities, StrongReference
+from .operands import Sources
 from .results import Arguments, RefusedError, plan_result
 from .state import State
 from .trims import WHOLE, Trim
@@ -48,7 +49,7 @@ class GraphWarning(UserWarning):
 class _ObserverNotes:
     # A warm-up's new results, if `fill_outputs` will need their values.
     temporaries: list[Any] = dataclasses.field(default_factory=list)
-    pins: list[Pin] = dataclasses.field(default_factory=list)
+    references: list[StrongReference] = dataclasses.field(default_factory=list)
 
 
 class WrappedFunction:
@@ -75,7 +76,7 @@ class WrappedFunction:
         self.guard_sets = (
             None
             if options.guards is False
-            else GuardSets(cache, not options.guards, options.has_key)
+            else GuardSets(cache, not options.guards, options.has_key, options.outputs == "copy")
         )
 
     def __call__(self, *details: Any) -> Observer:
@@ -156,16 +157,19 @@ class Observer:
         self._side_stream = SideStream(capture, adapter)
         wrapped.identities.sweep()
         for place, (leaf, _, by_identity) in enumerate(leaves):
-            if by_identity and (pin := wrapped.identities.follow(leaf)):
+            if by_identity and (reference := wrapped.identities.follow(leaf)):
                 # If another object gets its address, guards tell whether a warm-up holds for it.
                 if capture.recording or not wrapped.guard_sets:
-                    self._run.notes.of(_ObserverNotes).pins.append(pin)
+                    self._run.notes.of(_ObserverNotes).references.append(reference)
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
-        self._state = State(self._run, wrapped.guard_sets, names, wrapped.warn)
+        self._state = State(self._run, wrapped.guard_sets, self._arguments, names, wrapped.warn)
         self._adapters = lookup.loaded()
         for each in self._adapters:
             each.prepare(self._run)
+        if stand_ins := self._run.stand_ins:
+            self._arguments.add_stand_ins(stand_ins)
+            self._call = self._call.with_operands(lambda each: stand_ins.get(id(each), each))
 
     def _call_function(self, device: _core.Device) -> Any:
         function, args, kwargs = self._call
@@ -191,6 +195,8 @@ class Observer:
         self._state.judge(value)
         if capture.refused:
             return value, None
+        holders = self._state.holders_of_moving_tensors()
+        notes.references = [each for each in notes.references if id(each.value) not in holders]
         try:
             is_typical = not has_shared_results(self._run)
             result = plan_result(self._run, self._arguments, value, is_typical, self._state.found)
@@ -235,7 +241,8 @@ class Observer:
 
         def record() -> Any:
             added = Break(name, self._adapter, self._run, self._state.recheck, site)
-            return added.record(self._run, self._arguments, call)
+            sources = Sources(self._run.capture, self._arguments, self._state.pins)
+            return added.record(self._run, sources, call)
 
         refuse_if_handled(self._run, name, sys._getframe(), self.caller)
         arguments = [*call.args, *call.kwargs.values()]

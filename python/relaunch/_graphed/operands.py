@@ -8,19 +8,24 @@ from typing import Any
 
 from .._adapters.lookup import memory_of
 from .._adapters.protocol import ARGUMENT, Capture
-from .results import Arguments, Source, constant
+from .pins import Pins
+from .results import Arguments, Source, constant, dynamic_source
 from .trees import MAX_DEPTH, Join, split
 
 
 class Sources:
     """Works out how a later call finds values again, where they come from its own arguments."""
 
-    def __init__(self, capture: Capture, arguments: Arguments) -> None:
-        self._capture, self._arguments = capture, arguments
+    def __init__(self, capture: Capture, arguments: Arguments, pins: Pins) -> None:
+        self._capture, self._arguments, self._pins = capture, arguments, pins
+        self._unchanged: list[object] = []  # Every replay gets these very objects.
         self._known: dict[int, tuple[object, Source | None]] = {}  # By the id of each value.
 
     def of_call(self, call: object) -> Source:
         source = self._find(call, 0)
+        self._pins.kept(self._unchanged, "a graph break that it is not passed to")
+        if self._capture.captured_by_driver:
+            self._pins.all_tensors()  # The break would not see the copies that the graph uses.
         return (lambda leaves: source(_Leaves(leaves))) if source else constant(call)
 
     def _find(self, value: object, depth: int) -> Source | None:
@@ -38,10 +43,12 @@ class Sources:
             found = [self._find(item, depth + 1) for item in items]
             sources = [each or constant(item) for each, item in zip(found, items, strict=True)]
             return _once_per_call(join, sources) if any(found) else None
-        memory = memory_of(value)
+        source, memory = dynamic_source(value), memory_of(value)
         if memory and self._capture.classify(memory.begin, memory.end) == ARGUMENT:
-            return self._arguments.viewer(value, memory)
-        return None
+            source = (self._arguments.viewer(value, memory) or (None,))[0]
+        if not source:
+            self._unchanged.append(value)
+        return source
 
 
 class _Leaves(list[Any]):

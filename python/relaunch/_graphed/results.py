@@ -5,9 +5,10 @@ from __future__ import annotations
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._adapters.lookup import adapter_of, can_clone, loaded, memory_of
 from .._adapters.protocol import ARGUMENT, OUTSIDE, UNUSED, Memory, Run
 from .._reasons import Reason
@@ -36,17 +37,35 @@ class Arguments:
         self.leaves = leaves
         self.places = {id(leaf): place for place, leaf in enumerate(leaves)}
         self.memory: dict[int, Memory] = {}
+        self._stand_ins: list[tuple[int, Any, Memory]] = []
+
+    def add_stand_ins(self, stand_ins: Mapping[int, Any]) -> None:
+        """Each takes the place of the leaf with this id, for one recording."""
+        for identity, tensor in stand_ins.items():
+            place = self.places[id(tensor)] = self.places[identity]
+            memory = memory_of(tensor)
+            assert memory
+            self._stand_ins.append((place, tensor, memory))
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self.places
 
-    def viewer(self, view: object, memory: Memory) -> Source | None:
-        """A source that makes `view` again, from the argument whose memory it is part of."""
-        for place, base in self.memory.items():
+    def viewer(self, view: object, memory: Memory) -> tuple[Source, object] | None:
+        """A source that makes `view` again from the argument that it is in, and its place."""
+        own = ((place, self.leaves[place], base) for place, base in self.memory.items())
+        for place, leaf, base in (*own, *self._stand_ins):
             inside = base.begin <= memory.begin and memory.end <= base.end
-            if inside and (make := adapter_of(view).viewer(view, self.leaves[place])):
-                return _of_leaf(make, place)
+            if inside and (make := adapter_of(view).viewer(view, leaf)):
+                where = place, memory.begin - base.begin, memory.end - base.begin, memory.layout
+                return _of_leaf(make, place), where
         return None
+
+
+def dynamic_source(value: object) -> Source | None:
+    """For a placeholder: a source of the number that it stands for in a replay."""
+    number, expression, _ = _core._placeholder(value) or (None, 0, 0)
+    cls = type(number)
+    return (lambda _: _core._value_of(expression, cls)) if expression else None
 
 
 def _of_leaf(make: Callable[[Any], Any], place: int) -> Source:
@@ -87,8 +106,8 @@ def _tensor_part(run: Run, arguments: Arguments, tensor: object, memory: Memory)
     if kind != ARGUMENT and (enclosing := adapter_of(tensor).enclosing_memory(tensor)):
         memory, kind = enclosing, run.capture.classify(enclosing.begin, enclosing.end)
     if kind == ARGUMENT:
-        if source := arguments.viewer(tensor, memory):
-            return _Part(None, (memory,), source)
+        if viewer := arguments.viewer(tensor, memory):
+            return _Part(None, (viewer[1],), viewer[0])
         raise RefusedError(
             Reason.RESULT, f"the result is a {type(tensor).__name__} that views an argument"
         )
@@ -138,6 +157,13 @@ def _part(run: Run, arguments: Arguments, value: object, found: Callable[[object
     if value in arguments:
         place = arguments.places[id(value)]
         return _Part(None, (place,), operator.itemgetter(place))
+    if dynamic := _core._placeholder(value):
+        source = dynamic_source(value) if run.capture.recording else None
+        return _Part(
+            _core._look(value, "the result") if not dynamic[1] else dynamic[0],
+            (("dynamic", dynamic[2]),),
+            source,
+        )
     if memory := memory_of(value):
         ndarray = getattr(sys.modules.get("numpy"), "ndarray", ())
         if isinstance(value, ndarray) and type(value) is not ndarray:
@@ -230,8 +256,32 @@ def _maker(parts: list[_Part], order: list[int], build: Callable[[Iterator[Any]]
     return make
 
 
+class NewTensor(NamedTuple):
+    """A result that each replay writes straight into. The extension reads these fields."""
+
+    allocate: object  # It is what Adapter.allocator gave.
+    clone: Source  # For the call that has done its work while it was recorded.
+
+
+def _bind(run: Run, parts: list[_Part], first_place: int) -> tuple[NewTensor, ...]:
+    """Makes parts into leaves that come after the call's own, if they need not be copied."""
+    shared = {place for group in _overlapping(parts) for place in group}
+    made: list[NewTensor] = []
+    for place, part in enumerate(parts):
+        memory = part.cloned if part.is_temporary and place not in shared else None
+        if not (memory and part.source and memory.begin != memory.end):
+            continue
+        allocate = adapter_of(part.value).allocator(part.value)
+        if allocate is not None and run.capture.add_result(memory.begin, memory.end):
+            parts[place] = part._replace(source=operator.itemgetter(first_place + len(made)))
+            made.append(NewTensor(allocate, part.source))
+    return tuple(made)
+
+
 class Result(NamedTuple):
-    plan: object  # It is None, a leaf's index, a tuple of one constant, or a Source.
+    # It is None, a leaf's index, a tuple of one constant, or a Source. It may also be a list of one
+    # of those and the NewTensors.
+    plan: object
     temporaries: list[Any]
     copies_outside: bool
 
@@ -256,12 +306,16 @@ def plan_result(
     parts = [_part(run, arguments, leaf, found) for leaf in distinct.values()]
     if is_typical:
         _compare(run, [*form, order], parts)
+    can_bind = run.capture.recording and not run.capture.captured_by_driver
+    new_tensors = _bind(run, parts, len(arguments.leaves)) if can_bind else ()
     make = _maker(parts, order, build)
     plan: object = make
     if value is None:
         plan = None
     elif value in arguments:
         plan = arguments.places[id(value)]
+    elif form == [None] and new_tensors:
+        plan = len(arguments.leaves)
     elif form == [None]:
         plan = parts[0].source or (value,)
     elif form == [(tuple, len(leaves))] + [None] * len(leaves) and not any(p.source for p in parts):
@@ -269,7 +323,7 @@ def plan_result(
     if run.after_replay:
         plan = _preceded(run.after_replay, make)
     return Result(
-        plan,
+        [plan, new_tensors] if new_tensors else plan,
         [part.value for part in parts if part.is_temporary],
         any(part.copies_outside for part in parts),
     )

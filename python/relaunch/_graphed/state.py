@@ -25,6 +25,8 @@ from .guards.steps import Kind, Read
 from .guards.tree import Tree
 from .guards.writes import Change
 from .host_code import HostCode
+from .pins import Pins
+from .results import Arguments
 
 _OF_CONTENTS = (
     Kind.ATTRIBUTES,
@@ -115,15 +117,17 @@ class State:
         self,
         run: Run,
         sets: GuardSets | None,
+        arguments: Arguments,
         argument_names: dict[int, str],
         warn: Callable[[Reason, str], None],
     ) -> None:
         self._run, self._capture, self._sets = run, run.capture, sets
         self._lookup = Lookup(*_core._guard_lookup()) if sets else None
         self._is_mild = run.options.guards is not True
-        self._tree = Tree(functools.partial(_declare, run, sets is not None))
+        self._tree = Tree(functools.partial(_declare, run, self._lookup))
         host_code = HostCode(run.capture, self._tree, argument_names, self._is_mild)
-        self._listener = Listener(self._tree, host_code)
+        self.pins = Pins(run.capture, self._tree, arguments)
+        self._listener = Listener(self._tree, host_code, self.pins)
         self._objection: Objection | None = None  # It was found while the function ran.
         self._breaks: list[tuple[str, Mentions]] = []
         self._changes: list[Change] = []
@@ -139,6 +143,7 @@ class State:
     ) -> Any:
         """Runs `call`, which calls `function` with these arguments."""
         is_object = values.category(function) is values.Category.OBJECT
+        self.pins.follow(value for _, value in arguments)
         self._listener.prepare(function, "self" if is_object else "the function", arguments)
         try:
             return self._listener.run(call)
@@ -151,6 +156,15 @@ class State:
     def found(self, value: object) -> bool:
         """Whether the run found `value` outside itself. Otherwise it has made it."""
         return id(value) in self._tree.known
+
+    def holders_of_moving_tensors(self) -> set[int]:
+        """The ids of plain objects that bring a new tensor to each call, and so may be new too.
+
+        A graph need not keep one alive. If another gets its address, the guards check all of it.
+        """
+        moving = set(map(id, self._lookup.moving if self._lookup else ()))
+        roots = (read.chain()[0] for read, each in self._tree.tensors if id(each) in moving)
+        return {id(root.value) for root in roots if _is_plain_object(root.value)}
 
     def run_break(
         self, name: str, function: object, arguments: Sequence[object], run: Callable[[], Any]
@@ -233,6 +247,8 @@ class State:
         assert self._sets and self._lookup
         self._sets.is_checked |= self._capture.will_be_checked
         changed = [change.path for change in self._changes]
+        if not self._capture.recording:
+            self._sets.note_addresses(self._lookup, self._tree, self._capture.on_host)
         try:
             lease = self._sets.add(self._lookup, self._tree, self._capture.recording, changed)
         except NoGuardSetError as error:
@@ -257,6 +273,10 @@ class State:
         self._listener.read_result(result)
         self._changes = self._listener.writes.changes()
         self._run.notes.of(StateNotes).has_changed = bool(self._changes)
+        if capture.recording and not self._sets:  # With guards, any change refuses it.
+            self.pins.kept(
+                (change.stored() for change in self._changes), "the state that stores it"
+            )
         objection = self._objection or self._to_changes(self._changes)
         if not objection and self._listener.failure:
             text = f"what the function reads could not be followed: {self._listener.failure}"
@@ -312,14 +332,16 @@ def _log_native_calls(names: Collection[str]) -> None:
             )
 
 
-def _declare(run: Run, is_guarded: bool, tensor: Any) -> None:
+def _declare(run: Run, lookup: Lookup | None, tensor: Any) -> None:
     """Tells the capture of a tensor that the run has found outside its arguments."""
     capture, memory = run.capture, memory_of(tensor)
-    if memory is None:
+    if memory is None or (lookup and any(tensor is each for each in lookup.moving)):
         return
-    if is_guarded:
+    if lookup:
         capture.guarded(memory.begin, memory.end)
-    elif capture.recording and not memory.on_host and capture.must_keep(memory.begin, memory.end):
+        return
+    capture.note_use(memory.begin, memory.end, False)
+    if capture.recording and not memory.on_host and capture.must_keep(memory.begin, memory.end):
         # A launcher such as Triton's takes a tensor's address without telling us.
         with contextlib.suppress(TypeError, ValueError, BufferError, RuntimeError):
             capture.hold(_core.from_dlpack(tensor) if capture.captured_by_driver else None)

@@ -54,6 +54,8 @@ class NumbaKernel:
         return self._type_of(value)
 
     def _type_of(self, value: Any) -> Any:
+        if found := _core._placeholder(value):
+            value = found[0]  # Its type is in the key, and the launch takes its value.
         if type(value) is tuple:
             return types.BaseTuple.from_types([self._type_of(item) for item in value])
         if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
@@ -97,7 +99,9 @@ def _flattened(values: Sequence[Any]) -> Iterator[Any]:
             yield from _flattened(value)
         elif isinstance(value, (complex, np.complexfloating)):
             yield from (value.real, value.imag)
-        elif isinstance(value, (int, np.uint64)) and value >= 2**63:
+        elif (
+            not _core._placeholder(value) and isinstance(value, (int, np.uint64)) and value >= 2**63
+        ):
             yield int(value) - 2**64
         else:
             yield value

@@ -267,6 +267,25 @@ class OpenCL(Adapter):
         self.copy(clone, tensor)
         return clone
 
+    def allocator(self, tensor: Any) -> Callable[[], tuple[Any, int]] | None:
+        buffer = _buffer_of(tensor)
+        if buffer.flags & _INHERITED_FLAGS or _extent(tensor) != (0, buffer.size):
+            return None
+        size, is_array = buffer.size, isinstance(tensor, Array)
+        new_buffer = getattr(tensor, "allocator", None) or functools.partial(
+            cl.Buffer, tensor.context, buffer.flags
+        )
+
+        def allocate() -> tuple[Any, int]:
+            made = new_buffer(size)
+            handle = made.int_ptr
+            if is_array:
+                made = tensor._new_with_changes(made, tensor.offset)
+                made.events = []
+            return made, handle
+
+        return allocate
+
     def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
         buffers = [_buffer_of(each) for each in tensors]
         parents = (each.associated_memobject for each in buffers if _region_of(each))

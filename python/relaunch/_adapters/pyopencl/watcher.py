@@ -7,15 +7,18 @@ watched, PyOpenCL's ways to reach a buffer are hooked, and the graph keeps the o
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy
 import pyopencl as cl
 from pyopencl.array import Array
 from pyopencl.tools import MemoryPool, PooledBuffer
 
+from ... import _core
 from ..._reasons import Reason
 from ..lookup import memory_of
 from ..protocol import ARGUMENT, Capture
@@ -155,6 +158,40 @@ def _taking_operands(function: Callable[..., Any]) -> Callable[..., Any]:
     return hook
 
 
+def _number_for(kernel: Any, index: int, value: Any, code: bytes | None = None) -> Any:
+    """Tells the capture whether a kernel's argument is dynamic. `code` is one of `struct`'s."""
+    found, dtype = _core._placeholder(value), None
+    if found and code:
+        dtype = numpy.dtype(code.decode()).name
+    elif found and isinstance(found[0], numpy.generic):
+        dtype = found[0].dtype.name
+    return _core._set_argument(kernel.int_ptr, index, value, dtype)
+
+
+def _setting_argument(function: Callable[..., Any]) -> Callable[..., Any]:
+    def hook(kernel: Any, index: int, value: object) -> Any:
+        if watcher := _watcher():
+            watcher.operands((value,))
+            value = _number_for(kernel, index, value)
+        return function(kernel, index, _core._look(value, "a kernel's argument"))
+
+    return hook
+
+
+def _setting_arguments(width: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyOpenCL lists each argument as its index, perhaps a code for its type, and its value."""
+
+    def hook(kernel: Any, listed: tuple[Any, ...]) -> Any:
+        items, is_watched = list(listed), _watcher()
+        for at in range(0, len(items), width):
+            index, *code, value = items[at : at + width]
+            value = _number_for(kernel, index, value, *code) if is_watched else value
+            items[at + width - 1] = _core._look(value, "a kernel's argument")
+        return function(kernel, tuple(items))
+
+    return hook
+
+
 def _allocating(function: Callable[..., Any]) -> Callable[..., Any]:
     def hook(*args: Any, **kwargs: Any) -> Any:
         buffer = function(*args, **kwargs)
@@ -210,7 +247,10 @@ _HOOKS: list[tuple[object, str, Callable[[Any], object]]] = [
     (MemoryPool, "allocate", _allocating),
     (cl.Kernel, "__call__", _taking_operands),
     (cl.Kernel, "set_args", _taking_operands),
-    (cl.Kernel, "set_arg", _taking_operands),
+    (cl.Kernel, "set_arg", _setting_argument),
+    (cl.Kernel, "_set_arg_multi", functools.partial(_setting_arguments, 2)),
+    (cl.Kernel, "_set_arg_buf_multi", functools.partial(_setting_arguments, 2)),
+    (cl.Kernel, "_set_arg_buf_pack_multi", functools.partial(_setting_arguments, 3)),
     (cl._cl, "_enqueue_copy_buffer", _taking_operands),
     (cl._cl, "_enqueue_copy_buffer_rect", _taking_operands),
     (cl._cl, "_enqueue_fill_buffer", _taking_operands),

@@ -17,16 +17,16 @@ from torch.utils._pytree import tree_leaves
 from ... import _core
 from ..._reasons import Reason, Refusal
 from ..protocol import Adapter, Memory, Notes, Run
+from .moved import MovedTensors
 from .pool import DevicePool, Pool
 from .recorder import SUPPORTED, Recorder
 from .streams import on_current_stream
-from .tensors import is_plain, span
+from .tensors import PLAIN_TYPES, is_plain, span
 from .training import calls, watch
+from .training.state import TrainingNotes
 from .training.state import thread as training_thread
 from .versions import Writes
 from .watcher import Watcher, Written
-
-_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 _cuda_is_ready = torch.cuda.is_initialized
 _grad_is_enabled = torch.is_grad_enabled
@@ -61,6 +61,7 @@ class _RunNotes:
     expects_autograd: bool = False
     caller_stream: Any = None
     recorder: Recorder | None = None
+    moved: MovedTensors | None = None
 
 
 @dataclasses.dataclass
@@ -138,7 +139,7 @@ class Torch(Adapter):
         return issubclass(cls, torch.Tensor)
 
     def is_subclass(self, cls: type) -> bool:
-        return cls not in _PLAIN_TYPES
+        return cls not in PLAIN_TYPES
 
     def key(self, value: Any) -> tuple[object, ...]:
         if not is_plain(value):
@@ -209,6 +210,9 @@ class Torch(Adapter):
         if not stays and (run.values or not _core.get_raw_stream(device)):
             capture.use_own_stream()
             notes.caller_stream = torch.cuda.current_stream(device.index)
+        notes.moved = MovedTensors(capture)
+        if not watch.needs_tape(run):  # A tape makes copies of its own.
+            run.stand_ins = notes.moved.stand_ins()
         if not capture.recording:
             return
         if not SUPPORTED:
@@ -229,10 +233,10 @@ class Torch(Adapter):
     def watch(self, run: Run) -> Iterator[None]:
         capture, notes, last = run.capture, run.notes.of(_RunNotes), run.last_notes.of(_RunNotes)
         written = run.shared.of(_FunctionNotes).written
-        recorder, notes.recorder = notes.recorder, None
+        recorder, moved, notes.recorder, notes.moved = notes.recorder, notes.moved, None, None
         writes = Writes()
         autograd = watch.AutogradWatch(run, writes, notes.expects_autograd)
-        watcher = Watcher(capture, recorder is not None, written, writes, autograd)
+        watcher = Watcher(capture, recorder is not None, written, writes, autograd, moved)
         returned: list[Any] = []
         with contextlib.ExitStack() as stack:
             if capture.device.type == "cuda" and _cuda_is_ready():
@@ -244,6 +248,8 @@ class Torch(Adapter):
                 yield
         if recorder:
             recorder.function_has_returned = True
+        if moved:
+            moved.finish(writes.places)
         counting = writes.counting() if capture.recording else None
         _after_replay(
             run, [counting, *autograd.finish(watcher.uses_device), watcher.pinned.after_replay()]
@@ -285,6 +291,12 @@ class Torch(Adapter):
     def identity_matters(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad and _grad_is_enabled())  # It is what gets the gradient.
 
+    def can_move(self, tensor: Any) -> bool:
+        # A tape would save the tensor itself for its backward pass.
+        routed = training_thread.routed
+        has_tape = routed and routed.shared.of(TrainingNotes).has_left_history
+        return not tensor.requires_grad and not has_tape
+
     def takes_over(self, tensor: Any, name: str, assigns: bool) -> bool:
         autograd = training_thread.watch
         return bool(
@@ -312,10 +324,17 @@ class Torch(Adapter):
             clone() if _torchs_stream(index) == _our_stream(device) else self.clone(tensor)
         )
 
+    def allocator(self, tensor: Any) -> Callable[[], tuple[Any, int]] | None:
+        def allocate() -> tuple[Any, int]:
+            made = torch.empty_like(tensor)
+            return made, made.data_ptr()
+
+        return allocate if type(tensor) is torch.Tensor and tensor.is_contiguous() else None
+
     def cloner_of_views(self, tensors: Sequence[Any]) -> Callable[[], list[Any]] | None:
         storage = tensors[0].untyped_storage()
         for t in tensors:
-            is_usual = type(t) in _PLAIN_TYPES and not t.is_conj() and not t.is_neg()
+            is_usual = type(t) in PLAIN_TYPES and not t.is_conj() and not t.is_neg()
             if not is_usual or t.untyped_storage()._cdata != storage._cdata:
                 return None
         # Each tensor begins a whole number of its elements after the copy does.
@@ -345,7 +364,7 @@ class Torch(Adapter):
                 to.data.copy_(source)
 
     def can_adopt(self, like: Any) -> bool:
-        return type(like) in _PLAIN_TYPES
+        return type(like) in PLAIN_TYPES
 
     def adopt(self, tensor: _core.Tensor, like: Any) -> Any:
         with torch.inference_mode(False):  # Later calls may use it in any mode.

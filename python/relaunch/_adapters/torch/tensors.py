@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+
 
 def span(tensor: Any) -> tuple[int, int]:
     begin = tensor.data_ptr()

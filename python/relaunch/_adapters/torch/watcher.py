@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Iterator, MutableMapping, Sequence
@@ -14,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..._reasons import Reason, users_line
 from ..protocol import OUTSIDE, Capture
 from . import built_in
+from .moved import MovedTensors
 from .pinned import PinnedCopies
 from .profile_hook import called_from, reporting_calls
 from .tensors import is_plain, is_wrapper, span
@@ -84,7 +86,9 @@ class Watcher:
         written: Written,
         writes: Writes,
         autograd: AutogradWatch,
+        moved: MovedTensors | None,
     ) -> None:
+        self._moved = moved
         self._capture, self._has_recorder = capture, has_recorder
         self._written, self._writes, self._autograd = written, writes, autograd
         self.pinned = PinnedCopies(capture)
@@ -184,12 +188,17 @@ class Watcher:
         is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
         if is_recorded and name != "detach" and (objection := self._autograd.on_use()):
             self._refuse(Reason.NEEDS_AUTOGRAD, objection)
+        if self._moved:
+            self._moved.note_operation(name, operator, inputs)
         if name == "lift_fresh":
             self._on_literal(args[0])
         elif name not in _METADATA and (
             name in _MAYBE_VIEWS or not getattr(operator, "is_view", False)
         ):
-            return self._compute(name, operator, args, kwargs, inputs)
+            compute = functools.partial(self._compute, name, operator)
+            if not self._moved:
+                return compute(args, kwargs)
+            return self._moved.compute(operator, compute, args, kwargs, name in _MAYBE_VIEWS)
         for tensor in inputs:
             if tensor.device == self._device:
                 self._keep(tensor)
@@ -204,6 +213,8 @@ class Watcher:
                 value = args[place] if place < len(args) else kwargs.get(parameter.name)
                 for tensor in filter(is_plain, _tensors(value)):
                     begin, end = span(tensor)
+                    if self._moved:
+                        self._moved.note_write(tensor)
                     if self._capture.classify(begin, end) == OUTSIDE:
                         self._writes.add_outside(tensor)
                         storage = tensor.untyped_storage()
@@ -223,8 +234,8 @@ class Watcher:
         operator: Any,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        inputs: list[Any],
     ) -> Any:
+        inputs = _tensors((args, kwargs))
         devices = {tensor.device for tensor in inputs}
         for value in (*args, *kwargs.values()):
             if isinstance(value, torch.device) and value.type != "meta":

@@ -37,17 +37,24 @@ class HostCode(Protocol):
         """`caller` names a module. It may give a function, which is called with the result."""
 
 
+class Pins(Protocol):
+    """Is told of each operation that could depend on where a tensor is."""
+
+    def attribute(self, owner: object) -> None: ...
+    def call(self, call: NativeCall) -> None: ...
+
+
 class Listener:
     """Each method that a probe names gets the frame, the probe's argument, and the operands."""
 
-    def __init__(self, tree: Tree, host_code: HostCode) -> None:
+    def __init__(self, tree: Tree, host_code: HostCode, pins: Pins | None = None) -> None:
         self.tree, self.writes = tree, Writes(tree)
         self.calls = Calls(self, tree, self.writes)
         self.natives: dict[
             str, None
         ] = {}  # The names of the native callables that the run reached.
         self.failure: str | None = None  # Why the reads may be incomplete.
-        self._host_code = host_code
+        self._host_code, self._pins = host_code, pins
         self._tracer: _core.Tracer | None = None
         self._codes: list[types.CodeType] = []  # The tracer knows them by their addresses.
         self._inner_codes: set[int] = set()
@@ -212,6 +219,10 @@ class Listener:
     def expose(self, _frame: Frame, use: tuple[str, bool], owner: object) -> None:
         self._host_code.attribute(owner, *use)
 
+    def locate(self, _frame: Frame, _: None, owner: object) -> None:
+        if self._pins:
+            self._pins.attribute(owner)
+
     def read_inherited(self, _frame: Frame, name: str, after: type, instance: object) -> None:
         self.tree.inherited(after, instance, name)
 
@@ -297,6 +308,8 @@ class Listener:
             return
         self._resolve(id(frame), MISSING)  # The last call of this frame may have raised.
         self.natives[f"{call.module}.{call.name}"] = None
+        if self._pins:
+            self._pins.call(call)
         self.calls.read(frame, call)
         if then := self._host_code.call(call, str(frame.f_globals.get("__name__"))):
             self.after_call(frame, then)

@@ -89,6 +89,13 @@ _ON_THE_STACK = {
 _NAMED = ("read_attribute", "write_attribute", "read_inherited")
 # An array's elements can be read or written through these attributes.
 _EXPOSING = ("ctypes", "data", "flat", "imag", "real")
+# These tell where a tensor is, or lead to memory beyond it.
+LOCATING = frozenset(
+    """
+    base const_data_ptr ctypes data_ptr int_ptr is_set_to storage storage_offset untyped_storage
+    _base _cdata __array_interface__ __array_struct__ __cuda_array_interface__
+    """.split()  # noqa: SIM905
+)
 _GLOBALS = {
     **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"), "read_global"),
     **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), "write_global"),
@@ -159,6 +166,8 @@ def _probes(code: types.CodeType) -> Iterator[tuple[Instruction, Probe]]:
             if probe.method in _NAMED[:2] and probe.argument in _EXPOSING:
                 use = probe.argument, probe.method == "write_attribute"
                 yield instruction, Probe("expose", Filter.IF_KNOWN, probe.slots, use)
+            if probe.method == "read_attribute" and probe.argument in LOCATING:
+                yield instruction, Probe("locate", Filter.ALWAYS, probe.slots)
         previous = instruction
 
 

@@ -22,6 +22,7 @@ from ... import _core
 from ..._adapters.lookup import adapter_of
 from ..._reasons import Reason
 from . import steps, values
+from .moving import MovingTensors
 from .steps import Kind, Mode, Read, Step
 from .tree import Tree
 
@@ -103,7 +104,10 @@ class NoGuardSetError(Exception):
 
 
 class GuardSets:
-    def __init__(self, cache: _core.Cache, is_mild: bool, has_key: bool) -> None:
+    def __init__(
+        self, cache: _core.Cache, is_mild: bool, has_key: bool, tensors_move: bool
+    ) -> None:
+        self._moving = MovingTensors() if tensors_move and not has_key else None
         # A program that puts a version in `key=` may count on a graph for each. Such a graph is
         # still right whenever its set matches, and it does not keep the old tensors alive.
         self._outlives_tensors = has_key and is_mild
@@ -134,6 +138,21 @@ class GuardSets:
         count = self._changed_at_first[lookup.group, path]
         return count > bool(own and path in own.changed_at_first)
 
+    def note_addresses(self, lookup: Lookup, tree: Tree, on_host: bool) -> None:
+        """Comes after a warm-up, and before `add`."""
+        has_changed = self.table.has_dropped or lookup.id != lookup.group
+        with _lock:
+            if self._moving and has_changed and not self.find(lookup):
+                self._moving.note(lookup.group, tree, on_host)
+
+    def _moving_reads(self, lookup: Lookup, tree: Tree, has_graph: bool) -> list[Read]:
+        """A graph is right only for a set whose moving tensors are those of its own key."""
+        among = lookup.moving if has_graph else None
+        reads = self._moving.reads(lookup.group, tree, among) if self._moving else []
+        if has_graph and [id(read.value) for read in reads] != list(map(id, lookup.moving)):
+            raise NoGuardSetError("the function read other tensors than it did in its warm-up")
+        return reads
+
     def add(
         self, lookup: Lookup, tree: Tree, has_graph: bool, changed: Sequence[str]
     ) -> Lease | None:
@@ -152,7 +171,8 @@ class GuardSets:
                     raise NoGuardSetError(f"{path} changed while the function was being captured")
                 tree.repeat(guards.steps.reads.steps, guards.steps.labels)
             if has_graph or not guards.has_graph:
-                self._fill(guards, lookup, tree, frozenset(changed))
+                moving = self._moving_reads(lookup, tree, has_graph)
+                self._fill(guards, lookup, tree, frozenset(changed), moving)
                 guards.has_graph = has_graph
             release = _callback(_on_release, weakref.ref(self), guards.id)
             guards.lease = weakref.ref(lease, release)
@@ -165,8 +185,15 @@ class GuardSets:
                 return True
         return False
 
-    def _fill(self, guards: GuardSet, lookup: Lookup, tree: Tree, changed: frozenset[str]) -> None:
-        described, places = steps.flatten(tree.reads)
+    def _fill(
+        self,
+        guards: GuardSet,
+        lookup: Lookup,
+        tree: Tree,
+        changed: frozenset[str],
+        moving: list[Read],
+    ) -> None:
+        described, places = steps.flatten(tree.reads, moving)
         labels = {place: read.label for read, place in places.items() if read.label is not None}
         signature, known = _signature(described), list(self._groups.get(lookup.group, ()))
         alike = [each for each in known if _signature(each.reads.steps) == signature]
@@ -182,7 +209,7 @@ class GuardSets:
                 break
         assert step_list and snapshot
         # A warm-up that has set something up may have replaced the objects that it first read.
-        guards.references = [] if changed else self._references(guards.id, tree, places)
+        guards.references = [] if changed else self._references(guards.id, tree, places, moving)
         self._count_changed(guards, changed)
         if is_same:
             return
@@ -204,7 +231,9 @@ class GuardSets:
             if not self._changed_at_first[place]:
                 del self._changed_at_first[place]
 
-    def _references(self, identity: int, tree: Tree, places: dict[Read, int]) -> list[object]:
+    def _references(
+        self, identity: int, tree: Tree, places: dict[Read, int], moving: list[Read]
+    ) -> list[object]:
         references: dict[int, object] = {}
         owner = weakref.ref(self)
 
@@ -218,7 +247,8 @@ class GuardSets:
                     references[id(value)] = value
 
         for read, tensor in () if self._outlives_tensors else tree.tensors:
-            watch(adapter_of(tensor).owner(tensor), read)
+            if read not in moving:
+                watch(adapter_of(tensor).owner(tensor), read)
         for read in places:
             if read.kind is Kind.ATTRIBUTES and read.holder:
                 references[id(type(read.holder.value))] = type(read.holder.value)

@@ -38,6 +38,7 @@ class Kind(enum.IntEnum):
     SKIP_IF_UNCHANGED = 17  # It skips as many steps as the key says, if a dict is as it was.
     LAYOUT = 18  # A tensor's address and layout.
     CALL = 19  # The key is a function of the holder, and at most one further argument for it.
+    MOVING = 20  # It takes the place of a tensor's layout, and puts the tensor in the call's key.
 
 
 class Mode(enum.IntEnum):
@@ -62,6 +63,7 @@ class Read:
         "children",
         "holder",
         "in_key",
+        "is_layout",
         "key",
         "kind",
         "label",
@@ -78,6 +80,7 @@ class Read:
         self.children: dict[tuple[Kind, Any], Read] = {}
         self.label: str | None = None  # A variable's name, at which a path begins.
         self.in_key = False  # Whether the key of the call already has this value.
+        self.is_layout = False  # Whether it says where a tensor is, and how it is laid out.
         self.segment = 0  # How many graph breaks had run when it was last read.
 
     def chain(self) -> list[Read]:
@@ -143,9 +146,13 @@ def _needed(reads: Sequence[Read]) -> set[Read]:
     return needed
 
 
-def flatten(reads: Sequence[Read]) -> tuple[tuple[Step, ...], dict[Read, int]]:
+def flatten(
+    reads: Sequence[Read], moving: Sequence[Read]
+) -> tuple[tuple[Step, ...], dict[Read, int]]:
     """The steps for a tree, whose reads are listed holders first, and the step of each read."""
     needed = _needed(reads)
+    for tensor in moving:
+        needed -= {each for each in tensor.children.values() if each.is_layout}
     steps: list[Step] = []
     places: dict[Read, int] = {}
 
@@ -177,4 +184,5 @@ def flatten(reads: Sequence[Read]) -> tuple[tuple[Step, ...], dict[Read, int]]:
     for read in sorted((r for r in reads if r.kind >= Kind.ALIAS), key=lambda r: r.kind):
         if read in needed:
             add(read)
+    steps += [Step(Kind.MOVING, Mode.BY_TYPE, places[tensor], None) for tensor in moving]
     return tuple(steps), places

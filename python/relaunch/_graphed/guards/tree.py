@@ -167,8 +167,11 @@ class Tree:
         value, adapter = read.value, adapter_of(read.value)
         if memory_of(value) is None:
             return False
-        if adapter.has_own_keys or not self.read(read, Kind.LAYOUT).words[0]:
-            self.read(read, Kind.CALL, (adapter.fingerprint,))
+        layout = None if adapter.has_own_keys else self.read(read, Kind.LAYOUT)
+        if layout:
+            layout.is_layout = True
+        if not (layout and layout.words[0]):
+            self.read(read, Kind.CALL, (adapter.fingerprint,)).is_layout = True
         self._add_tensor(read, value)
         for name in adapter.attributes_that_matter():
             self.read(read, Kind.CALL, (getattr, name))
@@ -520,7 +523,7 @@ class Tree:
                 read = self._arguments[key] if key < len(self._arguments) else None
             elif kind is Kind.CONSTANT:
                 read = self.constant(key, labels.get(index, ""))
-            elif holder and kind not in (Kind.ALIAS, Kind.SKIP_IF_UNCHANGED):
+            elif holder and kind not in (Kind.ALIAS, Kind.SKIP_IF_UNCHANGED, Kind.MOVING):
                 read = self.read(self.first(holder), kind, key, labels.get(index))
             reads.append(read)
 

@@ -16,7 +16,8 @@ from . import libraries
 from .classes import is_a
 from .steps import MISSING, Kind, Mode
 
-ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None), type(...)})
+PLACEHOLDERS = frozenset({_core.IntegerPlaceholder, _core.RealPlaceholder})
+ATOMS = frozenset({bool, bytes, complex, float, int, str, type(None), type(...), *PLACEHOLDERS})
 SEQUENCES = (list, tuple, collections.deque)
 SETS = (set, frozenset)
 CONTAINERS = (*SEQUENCES, *SETS, dict)

@@ -41,11 +41,19 @@ class Change(NamedTuple):
             return f"{read.path}[{min(read.words[1], list.__len__(read.holder.value))}]"
         return read.path
 
-    def objects(self) -> list[object]:
-        """What is there now, other than numbers and strings and the containers around them."""
+    def stored(self) -> list[object]:
         assert self.read.holder
         is_of_contents = self.read.kind in (Kind.KEYS, Kind.LENGTH, Kind.TRUTH, Kind.HAS)
-        return _objects_in(self.read.holder.value if is_of_contents else self.new)
+        holder = self.read.holder.value
+        return (
+            values.items_of(holder)
+            if is_of_contents and is_a(holder, values.CONTAINERS)
+            else [self.new]
+        )
+
+    def objects(self) -> list[object]:
+        """What is there now, other than numbers and strings and the containers around them."""
+        return _objects_in(self.stored())
 
     def __str__(self) -> str:
         return self.path + (f" from {self.read.value} to {self.new}" if self.is_count else "")
