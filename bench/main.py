@@ -31,6 +31,7 @@ PARTS = {
     "torch": ("torch_hit.py", {}),
     "guards": ("guards.py", {}),
     "cg": ("cg.py", {}),
+    "cg-cuda": ("cg_cuda.py", {}),
     "tvm-model": ("tvm_model.py", {}),
     "opencl": ("opencl.py", {}),
 }

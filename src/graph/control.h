@@ -15,6 +15,6 @@ typedef struct {
   void *context;
 } rlni_control;
 
-rln_status rlni_control_run(const rlni_control *control);
+RLNI_COLD rln_status rlni_control_run(const rlni_control *control);
 
 #endif

@@ -6,6 +6,6 @@
 
 /* Joins as much of the tree as it can into single executables, and sets the graph's `control_note`.
  * The rest stays as it is, which gives the same results. The device is open. */
-void rlni_graph_join(rlni_graph *graph, bool is_for_update);
+RLNI_COLD void rlni_graph_join(rlni_graph *graph, bool is_for_update);
 
 #endif

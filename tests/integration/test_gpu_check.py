@@ -58,7 +58,7 @@ def test_every_part_that_the_stand_in_can_carry_passes(gpu_check):
         "--seconds=900",
         "--test-file=tests/python/test_cg_example.py",
         *(f"--decoder-option=--{option}" for option in SMALL_DECODER),
-        PYTEST_ADDOPTS="-k 'cuda_gives or cuda_call'",
+        PYTEST_ADDOPTS="-k 'cuda_gives or cuda_solve'",
     )
     assert done.returncode == 0, report + done.stderr
     assert "Steps: 11 passed, 0 failed or unfinished, 5 not run." in report

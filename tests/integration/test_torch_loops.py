@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch_decoders import decoder_on_cuda
 from torch_helpers import BY_VALUE, new, put, randn, read, same_as_eager, warns
 
 import relaunch
@@ -145,3 +146,35 @@ def test_a_loop_in_another_librarys_capture_is_an_error():
         x.add_(1)
         with pytest.raises(relaunch.Error, match="a capture that is not relaunch's"):
             cond(flag, lambda: x.add_(1))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_a_decoder_generates_up_to_its_last_token_in_one_call(name):
+    def program(graphed):
+        decoder, prompt = decoder_on_cuda(name)
+        stop = torch.tensor([[-1]]).cuda()
+
+        def generate(token):
+            tokens, count = token.new_full((8,), -1), token.new_zeros(1)
+            unfinished = token != stop
+
+            def step():
+                token.copy_(decoder.step(token))
+                tokens.index_copy_(0, count, token[0])
+                count.add_(1)
+                torch.ne(token, stop, out=unfinished)
+
+            while_loop(unfinished, step, max_iterations=8)
+            return tokens
+
+        generate, token, whole = graphed(generate), stop.clone(), None
+        for last in (None, 1, 3, 7, 0):
+            if last is not None:
+                stop.copy_(whole[last])
+            decoder.reset()
+            tokens = generate(token.copy_(decoder.step(prompt)))
+            whole = tokens if whole is None else whole
+            yield tokens
+
+    assert same_as_eager(program).replays == 3

@@ -311,6 +311,16 @@ def test_a_branch_that_is_not_taken_has_no_effect(machine, offence, guards):
     assert rng.random() == random.Random(1).random()
 
 
+@quietly
+def test_a_branch_that_is_not_taken_fills_no_cache(machine):
+    flag, y = new_flag(machine, 0), machine.new()
+    five = functools.cache(lambda: machine.new(5))
+    step = relaunch.graphed(lambda y: cond(flag, lambda: machine.axpy(1.0, five(), y)))
+    for _ in range(3):
+        step(y)
+    assert machine.read(five()) == 5
+
+
 def test_a_strict_function_gives_the_reason_for_a_branch_that_raises(machine):
     flag, one, y = new_flag(machine, 0), machine.new(1), machine.new()
     step = relaunch.graphed(

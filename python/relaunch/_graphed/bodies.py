@@ -13,7 +13,8 @@ from typing import Any
 
 from .._adapters.protocol import Capture
 from .._reasons import Reason
-from .guards.calls import NativeCall
+from .guards import libraries
+from .guards.calls import CACHED_FUNCTION, NativeCall
 from .guards.listener import Listener
 from .guards.tree import Tree
 from .host_code import HostCode
@@ -53,7 +54,21 @@ class _BodyHostCode(HostCode):
 
 
 class _BodyListener(Listener):
+    def __init__(self, tree: Tree, capture: Capture) -> None:
+        super().__init__(tree, _BodyHostCode(capture, tree, {}, False))
+        self._is_running = capture.running
+        self._cached: set[object] = set()  # The code of each cached function that was called.
+
+    def enter(self, frame: types.FrameType, function: object) -> Any:
+        # Its cache would keep tensors that were never computed, and that cannot be undone.
+        if frame.f_code in self._cached and not self._is_running:
+            self.tree.note_hidden_state(f"{frame.f_code.co_name}(), whose cache it would fill")
+        return super().enter(frame, function)
+
     def call(self, frame: types.FrameType, _: None, callee: object, *args: object) -> None:
+        function = callee.__func__ if type(callee) is types.MethodType else callee
+        if type(function) is CACHED_FUNCTION and libraries.is_users_own(frame.f_globals):
+            self._cached.add(getattr(function.__wrapped__, "__code__", None))
         super().call(frame, None, callee, *args)
         if used := self.calls.outside_input or self.calls.other_thread:
             self.calls.outside_input = self.calls.other_thread = None
@@ -71,7 +86,7 @@ def _read_again(outer: Tree, body: Tree) -> None:
 def record_body(capture: Capture, outer: Listener, body: Callable[[], Any], repeats: bool) -> None:
     """`outer` follows the whole function, and is paused."""
     tree, segment = _BodyTree(capture), outer.tree.segment
-    listener = _BodyListener(tree, _BodyHostCode(capture, tree, {}, False))
+    listener = _BodyListener(tree, capture)
     has_ended = False
     try:
         with contextlib.suppress(_Abandoned):

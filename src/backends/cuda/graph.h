@@ -21,7 +21,7 @@ rln_status rlni_cuda_capture_end(rln_stream stream, void *recording, bool keep, 
 rln_status rlni_cuda_update(void *exec, void *previous, const char **out_why_not);
 rln_status rlni_cuda_adopt(void *graph, void *exec, rlni_recorded *out);
 bool rlni_cuda_can_join(void);
-rln_status rlni_cuda_join(const struct rlni_node *nodes, size_t count, void **out_exec);
+RLNI_COLD rln_status rlni_cuda_join(const struct rlni_node *nodes, size_t count, void **out_exec);
 rln_status rlni_cuda_default_stream_check_begin(void **out_check);
 bool rlni_cuda_default_stream_check_end(void *check);
 rln_status rlni_cuda_launch(void *exec, rln_stream stream);

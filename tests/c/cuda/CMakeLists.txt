@@ -1,7 +1,7 @@
 # The CUDA back end. cuda_test runs on the stand-in. cuda_any_driver_test, which gpu-check runs, has
 # the tests that need none of its controls, and uses the libcuda.so.1 that the loader finds.
 set(for_any_driver fixture.c abi_test.cc capture_test.c check_test.c process_test.c results_test.c
-  clusters_test.c cxx_update_test.cc update_test.c)
+  clusters_test.c conditional_test.c cxx_update_test.cc update_test.c)
 rln_test_program(cuda_test ${for_any_driver} cost_test.c devices_test.c failure_test.c)
 rln_test_program(cuda_any_driver_test ${for_any_driver})
 foreach(target IN ITEMS cuda_test cuda_any_driver_test)

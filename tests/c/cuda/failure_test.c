@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "fixture.h"
+#include "relaunch/control.h"
 
 static void drop(void *owner) { rln_object_release(owner); }
 
@@ -125,6 +126,43 @@ TEST(any_driver_call_may_fail_in_an_updating_cache) {
 
 TEST(any_host_allocation_may_fail_in_an_updating_cache) {
   fail_each_in_turn(survive_failure, (variant){true, true, 0, RLN_CACHE_UPDATE});
+}
+
+static rln_status add_in_a_branch(void *work, rln_stream stream) {
+  const rln_tensor flag = flag_at(((axpy *)work)->x);
+  (void)stream;
+  return rln_cond(&flag, NULL, launch_axpy, launch_axpy, work);
+}
+
+/* The flag is read again after the launch, and that may fail too. */
+static rln_status add_in_a_loop(void *work, rln_stream stream) {
+  const rln_tensor flag = flag_at(((axpy *)work)->x);
+  (void)stream;
+  return rln_while_loop(&flag, NULL, 1, add_in_a_branch, work);
+}
+
+static void survive_failure_in_a_loop(variant how, long nth) {
+  use_device(0);
+  axpy work = new_axpy();
+  rln_cache *cache = new_cache((rln_cache_options){.check = 2});
+  if (how.code) standin_fail(NULL, nth, how.code);
+  if (!how.code) failing_allocation = allocations + nth;
+  int successes = 0;
+  for (int i = 0; i < 4; i++) successes += try_run(cache, add_in_a_loop, &work) == RLN_OK;
+  const bool failed = how.code ? standin_fail_fired() : allocations >= failing_allocation;
+  standin_fail_reset();
+  failing_allocation = 0;
+  CHECK(successes >= 3 && read_number(work.y) >= (float)successes && read_number(work.y) <= 4);
+  rln_cache_destroy(cache);
+  OK(rln_stream_synchronize(CUDA0, NULL));
+  expect_no_graphs();
+  EXPECT(standin_live("memory"), 2);
+  exit(failed ? 0 : NOTHING_FAILED);
+}
+
+TEST(any_driver_call_or_host_allocation_may_fail_in_a_loop) {
+  fail_each_in_turn(survive_failure_in_a_loop, (variant){.code = CUDA_ERROR_UNKNOWN});
+  fail_each_in_turn(survive_failure_in_a_loop, (variant){0});
 }
 
 typedef struct {

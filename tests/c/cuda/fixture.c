@@ -73,6 +73,10 @@ float read_number(CUdeviceptr number) {
   return value;
 }
 
+rln_tensor flag_at(CUdeviceptr number) {
+  return (rln_tensor){(void *)number, CUDA0, .dtype = {RLN_DTYPE_INT, 32, 1}};
+}
+
 axpy new_axpy(void) { return (axpy){1, new_number(1), new_number(0), 1, 0}; }
 
 CUfunction axpy_function(void) {

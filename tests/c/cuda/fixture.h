@@ -7,6 +7,7 @@
 
 #include "harness.h"
 #include "relaunch/cache.h"
+#include "relaunch/ffi.h"
 
 /* With ANY_DRIVER the tests are built for gpu-check, and the stand-in's controls are not declared.
  * A statement that uses one goes inside ON_STANDIN, which then leaves it out. */
@@ -31,7 +32,8 @@ void register_twin(const char *name, twin_function twin, int count, const size_t
 CUstream use_new_stream(void);
 
 CUdeviceptr new_number(float value);
-float read_number(CUdeviceptr number); /* after all work */
+float read_number(CUdeviceptr number);  /* after all work */
+rln_tensor flag_at(CUdeviceptr number); /* is set unless the number is 0 */
 
 /* The kernel `axpy`: *y += a * *x, once for each block. */
 typedef struct {

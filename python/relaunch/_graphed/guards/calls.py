@@ -44,7 +44,7 @@ _COMPILED = "_torchdynamo_orig_callable"
 _COORDINATING = names("join notify notify_all start wait")
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND = (types.BuiltinFunctionType, types.MethodWrapperType)
-_CACHED_FUNCTION = type(functools.lru_cache(len))
+CACHED_FUNCTION = type(functools.lru_cache(len))
 
 
 class NativeCall(NamedTuple):
@@ -144,7 +144,7 @@ class Calls:
             return
         if call.is_standard and call.name in _OUTSIDE and call.module != "builtins":
             self._note_input(call)
-        if type(call.callee) is _CACHED_FUNCTION:
+        if type(call.callee) is CACHED_FUNCTION:
             self._context.after_call(frame, functools.partial(self._keep_cached, call.name))
         takes_attributes = any(
             is_a(each, (operator.attrgetter, operator.methodcaller))
