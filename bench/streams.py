@@ -44,21 +44,21 @@ def rows():
     )
 
     # The floors are CPython's own: making and entering a lock, and one call of a C function.
-    scope = "with use(device, 123): pass"
+    scope = "with package.use_raw_stream(device, 123): pass"
     yield compare(
         "Python: `with use_raw_stream(...)`",
         0.25,
         0.3,
-        ours=statement(scope, use=relaunch.use_raw_stream, device=ours),
-        peer=statement(scope, use=tvm_ffi.use_raw_stream, device=theirs),
+        ours=statement(scope, package=relaunch, device=ours),
+        peer=statement(scope, package=tvm_ffi, device=theirs),
         floor=statement("with make(): pass", make=threading.Lock),
     )
     yield compare(
         "Python: `get_raw_stream`",
         0.3,
         0.3,
-        ours=statement("get(device)", get=relaunch.get_raw_stream, device=ours),
-        peer=statement("get(device)", get=tvm_ffi.get_raw_stream, device=theirs),
+        ours=statement("package.get_raw_stream(device)", package=relaunch, device=ours),
+        peer=statement("package.get_raw_stream(device)", package=tvm_ffi, device=theirs),
         floor=statement("get(device)", get=callable, device=ours),
     )
     if not attached:
@@ -66,8 +66,8 @@ def rows():
             'Python: `device("cuda:0")`',
             0.15,
             None,
-            ours=statement("device('cuda:0')", device=relaunch.device),
-            peer=statement("device('cuda:0')", device=tvm_ffi.device),
+            ours=statement("package.device('cuda:0')", package=relaunch),
+            peer=statement("package.device('cuda:0')", package=tvm_ffi),
         )
 
 

@@ -2,7 +2,7 @@
 
 import atexit
 
-from . import _attach, _core
+from . import _attach, _core, _lazy
 from ._core import (
     Device,
     Error,
@@ -118,14 +118,7 @@ _LAZY = {
     "while_loop": "_graphed.control_flow",
 }
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'relaunch' has no attribute {name!r}")
-        module = __import__(_LAZY[name], globals(), fromlist=(name,), level=1)
-        value = globals()[name] = module if _LAZY[name] == name else getattr(module, name)
-        return value
+_lazy.import_at_first_use(__name__, _LAZY)
 
 
 def __dir__() -> list[str]:

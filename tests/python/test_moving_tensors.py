@@ -252,7 +252,7 @@ def test_a_tensor_on_an_object_moves_too():
         return state.u, state.v
 
     stats = same_as_plain(program).stats()
-    assert stats.graphs == 1 and stats.replays >= 35
+    assert stats.captures == 1 and stats.replays >= 35
 
 
 def test_a_tensor_that_moves_on_an_object_may_change_shape_or_overlap_an_argument():
