@@ -42,6 +42,24 @@ add_library(relaunch_objects OBJECT ${rln_sources})
 rln_configure(relaunch_objects)
 target_compile_options(relaunch_objects PRIVATE -fno-semantic-interposition)
 
+# No hit and no eager launch spends its time in these files, so they are compiled for size.
+set(rln_cold_sources
+  backends/cuda/conditional backends/cuda/describe backends/cuda/inspect backends/cuda/topology
+  backends/cuda/update backends/opencl/driver backends/opencl/loaders backends/opencl/observer
+  backends/opencl/recording
+  base/dtype base/error base/tvm_library
+  cache/allocations cache/cache cache/changes cache/check cache/dot cache/eager cache/explain
+  cache/reasons cache/record cache/update
+  call/bind call/buffers call/describe
+  ffi/errors ffi/library ffi/module ffi/prototype ffi/registry
+  graph/capture graph/control graph/forks graph/join graph/own_streams graph/retire
+  graph/streams graph/update
+  tvm/install tvm/libraries tvm/machines tvm/result
+  watch/trace watch/uses watch/verdict)
+list(TRANSFORM rln_cold_sources REPLACE "(.+)" "src/\\1.c")
+set_source_files_properties(${rln_cold_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>")
+
 add_library(relaunch SHARED $<TARGET_OBJECTS:relaunch_objects>)
 add_library(relaunch_static STATIC $<TARGET_OBJECTS:relaunch_objects>)
 add_library(relaunch::relaunch ALIAS relaunch)
