@@ -32,4 +32,10 @@ else()
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK "${source}" "${package}/${name}" SYMBOLIC)
   endforeach()
+  # torch.compile finds its back ends in the metadata, which a wheel gets from pyproject.toml.
+  file(STRINGS "${PROJECT_SOURCE_DIR}/pyproject.toml" backend REGEX "^relaunch = ")
+  string(REPLACE "\"" "" backend "${backend}")
+  file(WRITE "${package}.dist-info/entry_points.txt" "[torch_dynamo_backends]\n${backend}\n")
+  file(WRITE "${package}.dist-info/METADATA"
+    "Metadata-Version: 2.1\nName: relaunch\nVersion: ${PROJECT_VERSION}\n")
 endif()

@@ -15,6 +15,7 @@ __all__ = [
     "Tracer",
     "_add_break",
     "_call_noting_arrays",
+    "_call_untraced",
     "_current_leaves",
     "_deliver",
     "_exchange_calls",
@@ -27,6 +28,7 @@ __all__ = [
     "_on_instruction",
     "_on_start",
     "_placeholder",
+    "_profile_hook",
     "_read",
     "_record",
     "_run_control",
@@ -139,6 +141,14 @@ def _run_control(
 def _memory(value: object, /) -> tuple[int, int, bool, Any] | None: ...
 def _deliver(tensor: Any, first: int, end: int, /) -> Any: ...
 def _use_torch_mode(framework: object, /, *functions: Callable[..., object]) -> None: ...
+def _profile_hook(
+    native_names: frozenset[str],
+    python_names: frozenset[str],
+    report: Callable[[Any, Any], None],
+    chained: Callable[..., object] | None,
+    /,
+) -> Callable[..., None]: ...
+def _call_untraced(function: Callable[..., Any], /, *args: object) -> Any: ...
 def _guard_lookup() -> tuple[int, int, tuple[Any, ...], tuple[Any, ...]]: ...
 def _guards_hold() -> bool: ...
 def _read(kind: int, mode: int, holder: object, key: object, /) -> tuple[Any, int, int]: ...

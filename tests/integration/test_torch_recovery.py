@@ -72,6 +72,46 @@ def test_a_failed_capture_leaves_no_graph_in_the_driver(standin, fault):
 
 
 @each_fault
+def test_no_allocator_is_left_using_the_pool_of_a_failed_capture(fault):
+    """Each allocator, that of pinned memory too, refuses to be sent to a pool that it is using."""
+    faulty = [False]
+
+    @relaunch.graphed(guards=False)
+    def step(x):
+        if faulty[0] and torch.cuda.is_current_stream_capturing():
+            fault(x)
+        return x + 1
+
+    def pools():
+        return {each["segment_pool_id"] for each in torch.cuda.memory_snapshot()} - {(0, 0)}
+
+    before = pools()
+    step.precapture(x := new(1))
+    (pool,), faulty[0] = pools() - before, True
+    with warns("fail|host"):
+        other = new(1, size=8)
+        assert [read(step(other)) for _ in range(2)] == [2, 2]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool):
+        y = 3 * x
+    graph.replay()
+    assert read(y) == 3
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_with_the_asynchronous_allocator_calls_run_eagerly_and_say_why(monkeypatch, is_argument):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    monkeypatch.setattr(torch.cuda, "memory_snapshot", None)  # That allocator has none.
+    x = new()
+    step = relaunch.graphed(lambda given=x: given + 1, device="cuda:0")
+    with warns("allocator is cudaMallocAsync"):
+        for i in range(5):
+            put(x, i)
+            assert read(step(x) if is_argument else step()) == i + 1
+    assert step.stats().eager == 5
+
+
+@each_fault
 def test_the_work_before_a_failure_takes_effect_once_and_draws_once(fault):
     def accumulate(total):
         total += torch.rand_like(total)

@@ -4,6 +4,7 @@ These compute only by copying. With torch_values the stand-in's kernels would ne
 thread may hold while it waits for PyTorch's allocator.
 """
 
+import contextlib
 import threading
 
 import pytest
@@ -29,6 +30,29 @@ def test_threads_on_their_own_streams_share_a_function():
     for thread in threads:
         thread.join()
     assert (wrong, step.stats().replays) == ([], 84)
+
+
+@pytest.mark.xfail(
+    torch.__version__ < (2, 12), reason="its generators have one flag for all threads"
+)
+def test_another_thread_draws_random_numbers_during_a_capture():
+    drawn = []
+
+    def other():
+        with contextlib.suppress(RuntimeError):
+            drawn.append(torch.rand(4, device="cuda"))
+
+    @relaunch.graphed(guards=False)
+    def step(x):
+        if torch.cuda.is_current_stream_capturing():
+            thread = threading.Thread(target=other)
+            thread.start()
+            thread.join()
+        return x.clone()
+
+    x = new()
+    assert [read(step(put(x, i))) for i in range(4)] == [0, 1, 2, 3]
+    assert (len(drawn), step.stats().replays) == (1, 2)
 
 
 def test_another_thread_allocates_and_copies_all_through_a_capture():

@@ -2,6 +2,7 @@
 
 #include "graphed/cache.h"
 #include "graphed/call.h"
+#include "graphed/dynamo.h"
 #include "runtime/device.h"
 
 typedef struct {
@@ -9,6 +10,9 @@ typedef struct {
   vectorcallfunc vectorcall;
   rlnp_callee callee;
 } dispatcher;
+
+typedef PyObject *(*way_to_call)(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
+                                 PyObject *keywords, unsigned flags);
 
 static PyObject *run_with(const rlnp_callee *callee, PyObject *const *args, Py_ssize_t count,
                           PyObject *keywords, unsigned flags) {
@@ -25,10 +29,20 @@ static PyObject *run_with(const rlnp_callee *callee, PyObject *const *args, Py_s
   return rlnp_call_run(callee, args, count, keywords, flags);
 }
 
+RLNI_INLINE PyObject *without_dynamo(way_to_call run, const rlnp_callee *callee,
+                                     PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                                     unsigned flags) {
+  if (RLNI_LIKELY(!rlnp_dynamo_may_trace())) return run(callee, args, count, keywords, flags);
+  PyObject *paused = rlnp_dynamo_pause();
+  PyObject *result = paused ? run(callee, args, count, keywords, flags) : NULL;
+  if (paused) rlnp_dynamo_resume(paused);
+  return result;
+}
+
 static PyObject *call(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
   const rlnp_callee *callee = &((dispatcher *)self)->callee;
   const unsigned flags = callee->has_tvms_form ? RLNI_PRECAPTURE_IF_NEW : 0;
-  return run_with(callee, args, PyVectorcall_NARGS(count), keywords, flags);
+  return without_dynamo(run_with, callee, args, PyVectorcall_NARGS(count), keywords, flags);
 }
 
 /* This takes the place of `call`, so that other functions pay nothing for routers. In a capture the
@@ -37,14 +51,15 @@ static PyObject *call_routed(PyObject *self, PyObject *const *args, size_t count
                              PyObject *keywords) {
   if (rlni_thread.capture) return call(self, args, count, keywords);
   const rlnp_callee *callee = &((dispatcher *)self)->callee;
-  return rlnp_call_route(callee, args, PyVectorcall_NARGS(count), keywords, 0);
+  return without_dynamo(rlnp_call_route, callee, args, PyVectorcall_NARGS(count), keywords, 0);
 }
 
 static PyObject *precapture(PyObject *self, PyObject *const *args, Py_ssize_t count,
                             PyObject *keywords) {
   const rlnp_callee *callee = &((dispatcher *)self)->callee;
   const bool is_routed = ((dispatcher *)self)->vectorcall == call_routed && !rlni_thread.capture;
-  return (is_routed ? rlnp_call_route : run_with)(callee, args, count, keywords, RLNI_PRECAPTURE);
+  return without_dynamo(is_routed ? rlnp_call_route : run_with, callee, args, count, keywords,
+                        RLNI_PRECAPTURE);
 }
 
 static PyObject *route_calls(PyObject *self, PyObject *Py_UNUSED(nothing)) {

@@ -9,6 +9,7 @@
 #include "graphed/dispatcher.h"
 #include "graphed/leaves.h"
 #include "graphed/numpy_allocator.h"
+#include "graphed/profile.h"
 #include "graphed/stack.h"
 #include "graphed/torch_mode.h"
 #include "graphed/tracer.h"
@@ -128,6 +129,6 @@ int rlnp_graphed_init(PyObject *module) {
   for (size_t i = 0; i < RLNI_COUNT(types); i++) {
     if (PyModule_AddType(module, types[i]) < 0) return -1;
   }
-  if (rlnp_placeholder_init(module) < 0) return -1;
+  if (rlnp_placeholder_init(module) < 0 || rlnp_profile_init(module) < 0) return -1;
   return rlnp_reads_init(module) < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

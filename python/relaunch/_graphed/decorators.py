@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 
 from .. import _core
 from .._adapters.protocol import Options
+from .._adapters.torch import dynamo
 from .breaks import Call, add_break
 from .controls import Controls, new_cache
 from .method import GraphedMethod
@@ -254,6 +255,7 @@ def graphed(
         cache = new_cache(
             _name_of(function), max_graphs, max_bytes, check, strict, parameters, outputs == "copy"
         )
+        dynamo.keep_out()
         cls = GraphedModule if _module_of(function) is function else GraphedFunction
         return cls(function, cache, device, key, options, trims, given)
 
@@ -273,6 +275,7 @@ def eager(function: Callable[P, R], /) -> Callable[P, R]:
         raise TypeError(f"eager takes a function, not {type(function).__name__}")
     name = _name_of(function)
 
+    @dynamo.untraced
     @functools.wraps(function, updated=())
     def run(*args: P.args, **kwargs: P.kwargs) -> Any:
         if observer := _core._observer():

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from .._adapters.torch.dynamo import untraced
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -18,6 +20,7 @@ class GraphedMethod(Generic[P, R]):
     def __init__(self, function: Any, instance: object) -> None:
         self.__func__, self.__self__ = function, instance
 
+    @untraced
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.__func__(self.__self__, *args, **kwargs)
         return result

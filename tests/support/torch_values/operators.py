@@ -7,7 +7,7 @@ import warnings
 import torch
 
 from . import randomness
-from .launches import as_native_code, launch
+from .launches import _twin, as_native_code, launch
 from .layouts import Layout, device_tensors_in, map_leaves, tensors_in
 from .recipes import recipe_for
 
@@ -129,6 +129,17 @@ def _copy(to, source, non_blocking=False):
             # which a twin on another thread may need.
             return torch.ops.aten.copy_.default.redispatch(_CPU_KEY, to, source, non_blocking)
         return _enqueue(torch.ops.aten.copy_.default, (to, source), {}, to.device)
+
+
+def _hide_from_dynamo(function):
+    """It would trace a kernel that runs between the graphs of a compiled function."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+for _kernel in (_compute, _copy, _twin):
+    _hide_from_dynamo(_kernel)
 
 
 @functools.cache

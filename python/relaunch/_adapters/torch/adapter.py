@@ -17,9 +17,10 @@ from torch.utils._pytree import tree_leaves
 from ... import _core
 from ..._reasons import Reason, Refusal
 from ..protocol import Adapter, Memory, Notes, Run
+from . import workspaces
 from .moved import MovedTensors
 from .pool import DevicePool, Pool
-from .recorder import SUPPORTED, Recorder
+from .recorder import Recorder, lasting_obstacle
 from .streams import on_current_stream
 from .tensors import PLAIN_TYPES, is_plain, span
 from .training import calls, watch
@@ -203,6 +204,11 @@ class Torch(Adapter):
             return
         if not run.values and not run.last_notes.of(_RunNotes).uses_torch:
             return
+        if obstacle := lasting_obstacle():
+            # A warm-up with none of PyTorch's tensors may yet show that it is not used at all.
+            if run.values or capture.recording:
+                capture.refuse(Reason.UNAVAILABLE, obstacle, permanent=True)
+            return
         # PyTorch lends each of its streams to many users, whose work a capture would swallow.
         # But a backward pass, even a much later one, runs on the streams of its forward pass.
         notes.expects_autograd = watch.expects_autograd(run)
@@ -215,12 +221,12 @@ class Torch(Adapter):
             run.stand_ins = notes.moved.stand_ins()
         if not capture.recording:
             return
-        if not SUPPORTED:
-            return capture.refuse(
-                Reason.UNAVAILABLE,
-                "capturing PyTorch's operations needs PyTorch 2.9 or later",
-                permanent=True,
+        if workspaces.endangers_other_graphs():
+            text = (
+                "a capture in this version of PyTorch would free the cuBLAS workspace of a "
+                "CUDAGraph that was captured on the stream of its warm-up: capture that on another"
             )
+            return capture.refuse(Reason.UNAVAILABLE, text, mild=True)
         if watch.may_differ_from_warm_up(run):
             capture.follow_set_up()
         pool = _pool(run)

@@ -10,20 +10,15 @@ import torch
 from ... import _core
 from ..protocol import ARGUMENT, Capture
 from .streams import on_current_stream
-from .tensors import span
-
-
-def _is_dense(tensor: Any) -> bool:
-    begin, end = span(tensor)
-    return bool(end - begin == tensor.nbytes and 0 not in tensor.stride())
+from .tensors import is_dense, span
 
 
 def _is_plain_copy(to: Any, source: Any) -> bool:
     """For any other, PyTorch would first convert the values on the host."""
     are_alike = to.dtype == source.dtype and to.shape == source.shape
     both_in_order = to.is_contiguous() and source.is_contiguous()
-    is_dense = both_in_order or (to.stride() == source.stride() and _is_dense(to))
-    return are_alike and is_dense and not any(t.is_conj() or t.is_neg() for t in (to, source))
+    is_one_block = both_in_order or (to.stride() == source.stride() and is_dense(to))
+    return are_alike and is_one_block and not any(t.is_conj() or t.is_neg() for t in (to, source))
 
 
 def _blocks(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -48,7 +43,7 @@ class PinnedCopies:
             # After a copy that blocks, the function may look at the values.
             return _is_plain_copy(host, args[1]) and not _blocks(operator, args, kwargs)
         is_source = host is args[1 if name == "copy_" else 0]
-        return is_source and _is_dense(host) and not host.is_conj() and not host.is_neg()
+        return is_source and is_dense(host) and not host.is_conj() and not host.is_neg()
 
     def run(
         self, name: str, operator: Any, args: Sequence[Any], kwargs: dict[str, Any], host: Any

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 from ... import _core
 from ..protocol import ReplayOrder
@@ -15,9 +15,11 @@ class AllocatorPool:
 
     # What dead pools left in the allocator, which reuses none of it until it is emptied.
     abandoned_bytes = 0
+    handles: ClassVar[set[object]] = set()  # Those of the pools that may still have memory.
 
     def __init__(self, handle: object) -> None:
         self.handle = handle
+        self.handles.add(handle)
         self.bytes = 0
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
         self.recording = threading.Lock()

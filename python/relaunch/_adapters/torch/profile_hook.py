@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Container, Iterator
+from types import FrameType
 from typing import Any
+
+from ... import _core
+from .dynamo import untraced
 
 _OWN_MODULES = "relaunch._adapters.torch."
 
 
 @contextlib.contextmanager
-def reporting_calls(names: Container[str], report: Callable[[str, object], None]) -> Iterator[None]:
-    """Calls `report(name, receiver)` before each built-in function or method of these names."""
+def reporting_calls(
+    native_names: frozenset[str],
+    on_native: Callable[[str, object], None],
+    python_names: frozenset[str],
+    on_python: Callable[[FrameType], None],
+) -> Iterator[None]:
+    """Reports each call of these names: as `on_native(name, receiver)`, or `on_python(frame)`."""
     previous: Any = sys.getprofile()
     resume = getattr(previous, "enable", None)  # cProfile's hook can only be enabled again.
     if previous is not None and not callable(previous) and resume is None:
@@ -20,15 +29,16 @@ def reporting_calls(names: Container[str], report: Callable[[str, object], None]
         return
     chained = previous if callable(previous) else None
 
-    def hook(frame: Any, event: str, argument: Any) -> None:
-        if chained is not None:
-            chained(frame, event, argument)
-        if event != "c_call" or argument.__name__ not in names:
+    @untraced
+    def report(frame: FrameType, callee: Any) -> None:
+        if frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
             return
-        if not frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
-            report(argument.__name__, argument.__self__)
+        if callee is None:
+            on_python(frame)
+        else:
+            on_native(callee.__name__, callee.__self__)
 
-    sys.setprofile(hook)
+    sys.setprofile(_core._profile_hook(native_names, python_names, report, chained))
     try:
         yield
     finally:

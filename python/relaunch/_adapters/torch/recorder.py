@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import threading
 import warnings
@@ -13,15 +14,32 @@ import torch
 
 from ... import _core
 from ..protocol import Capture
+from . import workspaces
 from .pool import AllocatorPool, DevicePool
 from .streams import on_current_stream, on_stream
 
-SUPPORTED = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph_exec")
+_IS_SUPPORTED = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph_exec")
 
 # Newer versions find the generators that a capture uses, and clean up after a failed one.
 _FINDS_GENERATORS = hasattr(torch.cuda.CUDAGraph, "_get_rng_state_buffers")
 _UNSEEN_GENERATORS = 8  # This leaves room for those that only an extension's own code uses.
 _ABANDONED_BYTES_LIMIT = 64 << 20
+_THREAD_LOCAL_MODE = 1
+
+# The pinned allocator of an older version goes on asking these graphs which pool to use.
+_never_ended: list[Any] = []
+
+
+def lasting_obstacle() -> str | None:
+    """What keeps PyTorch's operations from being captured in this process, if anything does."""
+    if not _IS_SUPPORTED:
+        return "capturing PyTorch's operations needs PyTorch 2.9 or later"
+    if (allocator := torch.cuda.get_allocator_backend()) != "native":
+        return (
+            f"PyTorch's allocator is {allocator}, which gives a graph no pool: leave it as "
+            "backend:native in PYTORCH_CUDA_ALLOC_CONF"
+        )
+    return None
 
 
 class _OpenCaptures:
@@ -51,6 +69,9 @@ class _OpenCaptures:
             if not self._count and AllocatorPool.abandoned_bytes >= _ABANDONED_BYTES_LIMIT:
                 AllocatorPool.abandoned_bytes = 0
                 torch.cuda.empty_cache()
+                AllocatorPool.handles &= {
+                    s["segment_pool_id"] for s in torch.cuda.memory_snapshot()
+                }
 
 
 _open_captures = _OpenCaptures()
@@ -94,11 +115,19 @@ def _end_capture(graph: Any) -> None:
         graph.capture_end()
 
 
-def _repair(index: int, pool: AllocatorPool) -> None:
-    """After a failed capture, the allocator of an older version goes on using its pool."""
-    with contextlib.suppress(RuntimeError):
-        torch._C._cuda_endAllocateToPool(index, pool.handle)  # It raises if that is done.
-        torch._C._cuda_releasePool(index, pool.handle)
+def _end_again(graph: Any, stream: int) -> bool:
+    """An older version tidies its allocators and generators only if the driver's capture ends well.
+
+    So it is given an empty capture to end.
+    """
+    begin = ctypes.CDLL("libcuda.so.1").cuStreamBeginCapture_v2
+    if begin(ctypes.c_void_p(stream), _THREAD_LOCAL_MODE):
+        return False
+    try:
+        _end_capture(graph)
+    except RuntimeError:
+        return False
+    return True
 
 
 class Recorder:
@@ -142,14 +171,20 @@ class Recorder:
                 graph.register_generator_state(generator)
         return graph
 
-    def _recover(self, graph: Any, pool: AllocatorPool) -> None:
-        pool.spoiled = True
+    def _recover(self, graph: Any, pool: AllocatorPool, has_begun: bool) -> None:
+        pool.spoiled, has_ended = True, False
         if torch.cuda.is_current_stream_capturing():
             with contextlib.suppress(RuntimeError):
                 _end_capture(graph)
+                has_ended = True
+        if has_begun and not (has_ended or _FINDS_GENERATORS):
+            has_ended = _end_again(graph, self._stream)
         graph.reset()
-        if not _FINDS_GENERATORS:
-            _repair(self._device.index, pool)
+        if not (has_ended or _FINDS_GENERATORS):
+            _never_ended.append(graph)
+            with contextlib.suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(self._device.index, pool.handle)
+                torch._C._cuda_releasePool(self._device.index, pool.handle)
             with contextlib.suppress(RuntimeError):
                 harmless = self._new_graph()
                 harmless.capture_begin(capture_error_mode="thread_local")
@@ -164,10 +199,11 @@ class Recorder:
                 cleanup.callback(_open_captures.remove)
                 pool = self._take_allocator_pool(cleanup)
                 graph = self._new_graph()
+                workspaces.drop(stream)
                 try:
                     graph.capture_begin(pool=pool.handle, capture_error_mode="thread_local")
                 except BaseException:
-                    self._recover(graph, pool)
+                    self._recover(graph, pool, has_begun=False)
                     raise
             self._open = graph, pool, cleanup.pop_all()
 
@@ -179,9 +215,10 @@ class Recorder:
             try:
                 _end_capture(graph)
             except BaseException:
-                self._recover(graph, pool)
+                self._recover(graph, pool, has_begun=True)
                 raise
             finally:
+                workspaces.drop(self._stream)
                 blocks = _blocks(pool)
                 before, pool.bytes = pool.bytes, sum(size for _, size in blocks)
                 if self._device_pool.order is not None:

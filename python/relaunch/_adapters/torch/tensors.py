@@ -17,6 +17,12 @@ def span(tensor: Any) -> tuple[int, int]:
     return begin, begin + (last + 1) * tensor.element_size()
 
 
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements fill their span, in any order."""
+    begin, end = span(tensor)
+    return bool(end - begin == tensor.nbytes and 0 not in tensor.stride())
+
+
 def is_wrapper(tensor: Any) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 

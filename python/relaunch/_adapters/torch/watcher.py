@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import weakref
 from collections.abc import Iterator, MutableMapping, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ... import _core
 from ..._reasons import Reason, users_line
 from ..protocol import OUTSIDE, Capture
-from . import built_in
+from . import dynamo, inductor
 from .moved import MovedTensors
 from .pinned import PinnedCopies
 from .profile_hook import called_from, reporting_calls
@@ -46,7 +47,8 @@ _REPORTED = _GENERATOR_CALLS | _WAITS | _ASKS | _names("tolist numpy data_ptr")
 _WAITABLE = (torch.Stream, torch.Event, torch._C._CudaEventBase, type(torch._C))
 
 _COMPILERS = _names(
-    "torch._dynamo.convert_frame torch._inductor.runtime.benchmarking triton.testing"
+    "torch._dynamo.convert_frame torch._inductor.compile_fx torch._inductor.runtime.benchmarking "
+    "triton.testing"
 )
 
 
@@ -95,6 +97,7 @@ class Watcher:
         self._device = torch.device(str(capture.device)) if capture.device.type == "cuda" else None
         self._constants: dict[int, Any] = {}  # These host storages were computed from literals.
         self._made: list[weakref.ref[Any]] = []
+        self._generated = inductor.GeneratedCode()
         self._host_read: str | None = None
         self._host_read_place: str | None = None
         self.asks_if_capturing = False
@@ -105,8 +108,9 @@ class Watcher:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        mode = _ModeUnderCompiler if "torch._dynamo" in sys.modules else _Mode
-        with mode(self), reporting_calls(_REPORTED, self._on_call):
+        dynamo.keep_out()
+        calls = reporting_calls(_REPORTED, self._on_call, inductor.ENTRY_NAMES, self.on_compiled)
+        with _Mode(self), self._generated.reporting(self._on_compiled_allocation), calls:
             yield
         # Code that asks may well leave the read out of a capture, so the recording decides.
         if self._host_read and not self.asks_if_capturing:
@@ -166,6 +170,33 @@ class Watcher:
             if reads and receiver.is_cpu and not self._is_constant(receiver):
                 self._refuse(Reason.HOST_CODE, f"the function reads a CPU tensor ({name})")
 
+    def on_compiled(self, frame: FrameType) -> None:
+        """A graph of Inductor's counts as one operation, beside any that it dispatches."""
+        if not self._capture.active:
+            return
+        if inductor.has_own_graphs(frame):
+            text = 'the function is compiled with CUDA graphs of its own, as by "reduce-overhead"'
+            self._capture.refuse(Reason.UNSUPPORTED, text, permanent=True)
+            if not self._capture.running:
+                raise NotCapturableError(text)
+        if self._capture.refused or (call := self._generated.enter(frame)) is None:
+            return
+        for tensor in _tensors(call.written):
+            self._note_write(tensor)
+        name, inputs = "a compiled graph", _tensors(call.inputs)
+        if objection := self._autograd.on_operation(None, lambda: inputs):
+            self._refuse(Reason.NEEDS_AUTOGRAD, objection)
+        if any(device.type == "cpu" for device in call.devices):
+            text = f"{name} works on the CPU, and host code is not replayed"
+            self._refuse(Reason.HOST_CODE, text)
+        elif call.devices:
+            self._check_device_work(name, (), inputs, set(call.devices))
+            self._trace(name, call.inputs, None)
+
+    def _on_compiled_allocation(self, tensor: Any) -> None:
+        if self._capture.active and not self._capture.refused:
+            self._note_new(tensor, True)
+
     def dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         capture = self._capture
         if capture.active:
@@ -212,14 +243,18 @@ class Watcher:
             if parameter.alias_info and parameter.alias_info.is_write:
                 value = args[place] if place < len(args) else kwargs.get(parameter.name)
                 for tensor in filter(is_plain, _tensors(value)):
-                    begin, end = span(tensor)
-                    if self._moved:
-                        self._moved.note_write(tensor)
-                    if self._capture.classify(begin, end) == OUTSIDE:
-                        self._writes.add_outside(tensor)
-                        storage = tensor.untyped_storage()
-                        low, high = self._written.get(storage, (begin, end))
-                        self._written[storage] = min(low, begin), max(high, end)
+                    self._note_write(tensor)
+
+    def _note_write(self, tensor: Any) -> None:
+        begin, end = span(tensor)
+        if self._moved:
+            self._moved.note_write(tensor)
+        if self._capture.classify(begin, end) == OUTSIDE:
+            if not self._capture.refused:
+                self._writes.add_outside(tensor)
+            storage = tensor.untyped_storage()
+            low, high = self._written.get(storage, (begin, end))
+            self._written[storage] = min(low, begin), max(high, end)
 
     def _on_literal(self, tensor: Any) -> None:
         storage = tensor.untyped_storage()
@@ -381,21 +416,19 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Hiding from the compiler would import it, which takes seconds. Only the subclass does."""
-        return cls.__name__ != "_Mode"
+        """PyTorch's way of hiding from the compiler would import it, which takes seconds."""
+        return False
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         """Otherwise a compiled function would run, and be captured, as plain operations."""
         return True
 
+    @dynamo.untraced
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if getattr(operator, "namespace", None) in ("aten", "prims"):
-            return built_in.run(self.watcher.dispatch, operator, args, kwargs or {})
+            # A back end may implement these in Python, and its state is not the user's.
+            return _core._call_untraced(self.watcher.dispatch, operator, args, kwargs or {})
         return self.watcher.dispatch(operator, args, kwargs or {})
-
-
-class _ModeUnderCompiler(_Mode):
-    __torch_dispatch__ = _Mode.__torch_dispatch__

@@ -41,7 +41,7 @@ _FRAMEWORKS = {
     **_each(Policy.OPAQUE, "relaunch torch triton.runtime.autotuner triton.runtime.jit"),
     **_each(
         Policy.HIDDEN,
-        "cupy numba pyopencl pytools relaunch._adapters.torch.built_in relaunch._kernels "
+        "cupy numba pyopencl pytools relaunch._kernels "
         "torch._dynamo.convert_frame torch._inductor triton tvm tvm_ffi",
     ),
 }

@@ -31,8 +31,8 @@ _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 # A tape is run again and again, and with `torch.autograd.grad`. These nodes allow only one of them.
 _UNREPEATABLE = {
-    "CheckpointFunctionBackward": "uses checkpointing",
-    "CompiledFunctionBackward": "is compiled",
+    "CheckpointFunctionBackward": ("uses checkpointing", "graph both"),
+    "CompiledFunctionBackward": ("is compiled", 'graph both, or compile with backend="relaunch"'),
 }
 
 
@@ -223,8 +223,8 @@ class AutogradWatch:
             if not is_new or storages.count(output.untyped_storage()._cdata) > 1:
                 return "a result that needs autograd shares its memory, or is a leaf: clone it"
             for node in history.nodes.values():
-                if what := _UNREPEATABLE.get(node.name()):
-                    return f"the function {what}, and its backward pass is outside: graph both"
+                if why := _UNREPEATABLE.get(node.name()):
+                    return f"the function {why[0]}, and its backward pass is outside: {why[1]}"
         return ""
 
     def _record_tape(
