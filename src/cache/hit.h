@@ -39,23 +39,28 @@ RLNI_INLINE bool rlni_hit_lock_if_match(rln_cache *cache, rlni_entry *entry, con
  * tell. The hash is set in either case, and the current stream with an entry. */
 RLNI_INLINE rlni_entry *rlni_hit_find(const rlni_request *request, uint64_t *out_hash,
                                       rln_stream *out_stream) {
-  enum { LONG_KEY = 24 }; /* words */
+  enum { LONG_KEY = 8 }; /* words */
   rln_cache *cache = request->cache;
   const rln_call *key = request->key;
   const bool may_hit = RLNI_LIKELY(!rlni_thread.capture && !request->refusal);
-  const bool remembers = request->last_entry && key->word_count >= LONG_KEY;
-  rlni_entry *entry = may_hit && remembers ? *request->last_entry : NULL;
+  rlni_last_hit *last = key->word_count >= LONG_KEY ? request->last_hit : NULL;
+  const bool expects_last = may_hit && last && RLNI_LOAD(last->has_repeated);
+  rlni_entry *entry = expects_last ? last->entry : NULL;
   if (rlni_hit_lock_if_match(cache, entry, key)) {
     *out_hash = RLNI_LOAD(entry->hash);
     *out_stream = rlni_stream_current(key->device);
     return entry;
   }
+  if (expects_last) RLNI_STORE(last->has_repeated, false);
   *out_hash = rlni_key_hash(key);
   entry = may_hit ? rlni_entry_peek(&cache->chains, *out_hash) : NULL;
   if (!entry) return NULL;
   *out_stream = rlni_stream_current(key->device); /* while the entry comes from memory */
   if (!rlni_hit_lock_if_match(cache, entry, key)) return NULL;
-  if (remembers) atomic_store_explicit(request->last_entry, entry, memory_order_release);
+  if (last) {
+    RLNI_STORE(last->has_repeated, entry == RLNI_LOAD(last->entry));
+    atomic_store_explicit(&last->entry, entry, memory_order_release);
+  }
   return entry;
 }
 

@@ -51,6 +51,13 @@ enum {
   RLNI_VARY_TENSORS = 2   /* any tensor */
 };
 
+/* Where one caller of a cache remembers its last hit on a long key. If that key has come twice in a
+ * row, the next is compared with it before it is hashed. It starts as zeros. */
+typedef struct {
+  struct rlni_entry *_Atomic entry;
+  _Atomic bool has_repeated;
+} rlni_last_hit;
+
 typedef struct {
   rln_cache *cache;
   const rln_call *key; /* has been checked */
@@ -60,9 +67,7 @@ typedef struct {
   void *context;
   rln_outcome *outcome;        /* starts as zeros */
   const rlni_refusal *refusal; /* if not NULL, the call runs eagerly for this reason */
-  /* Optional. Where one caller of the cache remembers the entry of its last long key. If the next
-   * key is the same, it does not have to be hashed. */
-  struct rlni_entry *_Atomic *last_entry;
+  rlni_last_hit *last_hit;     /* optional */
   unsigned varies;
 } rlni_request;
 

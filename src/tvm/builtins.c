@@ -31,7 +31,7 @@ RLNI_INLINE rln_status read_region(const char *builtin, const rln_value *args,
   out->func = func.as.object;
   out->index = index->as.integer;
   out->device = (rln_device){0};
-  out->last_entry = NULL;
+  out->last_hit = NULL;
   return RLN_OK;
 }
 

@@ -12,7 +12,7 @@ typedef struct rlni_binding {
   bool allocates;
   _Atomic uint32_t calls; /* calls since the last search for VMs that have ended */
   rln_cache *cache;
-  struct rlni_entry *_Atomic last_entry;
+  rlni_last_hit last_hit;
   struct rlni_binding *_Atomic next; /* in its bucket */
   rln_device device;
   struct rlni_binding *sibling; /* of the same VM, or among the spares */
@@ -55,12 +55,12 @@ RLNI_INLINE bool rlni_binding_count(rlni_binding *binding) {
 RLNI_INLINE void rlni_binding_describe(rlni_binding *binding, rlni_region *region) {
   region->cache = binding->cache;
   region->device = binding->device;
-  region->last_entry = &binding->last_entry;
+  region->last_hit = &binding->last_hit;
 }
 
 RLNI_COLD rln_status rlni_machine_find_slowly(rlni_region *region, bool allocates);
 
-/* Fills in the cache, the device and `last_entry` of a region whose other fields are set. They are
+/* Fills in the cache, the device and `last_hit` of a region whose other fields are set. They are
  * borrowed for as long as the VM is in this call. */
 RLNI_INLINE rln_status rlni_machine_find(rlni_region *region, bool allocates) {
   rlni_binding *found = rlni_binding_peek(region->vm, region->func, region->index, allocates);

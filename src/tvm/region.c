@@ -138,7 +138,7 @@ RLNI_INLINE rlni_request request_of(run *self, const rlni_hooks *hooks, unsigned
                         self,
                         &self->outcome,
                         NULL,
-                        region->last_entry,
+                        region->last_hit,
                         0};
 }
 

@@ -2,7 +2,7 @@
 #ifndef RLNI_TVM_REGION_H
 #define RLNI_TVM_REGION_H
 
-#include "relaunch/cache.h"
+#include "cache/request.h"
 #include "tvm/arguments.h"
 
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
   int64_t index;
   rln_device device; /* of the VM's storage; type 0 if unknown */
   rlni_inputs inputs;
-  struct rlni_entry *_Atomic *last_entry; /* see rlni_request; NULL unless there is a VM */
+  rlni_last_hit *last_hit; /* NULL unless there is a VM */
 } rlni_region;
 
 /* The caller owns `*out_result`, which starts as None. */

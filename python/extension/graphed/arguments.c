@@ -91,21 +91,25 @@ RLNI_INLINE bool is_plain_array(PyObject *object) {
          array->dtype->byte_order != (PY_LITTLE_ENDIAN ? '>' : '<');
 }
 
-RLNI_INLINE int add_plain_array(rlnp_arguments *self, PyObject *object) {
-  const rlnp_ndarray *array = (const rlnp_ndarray *)object;
+RLNI_INLINE uint64_t *encode_plain_array(uint64_t *next, const rlnp_ndarray *array, int ndim) {
   const rln_tensor tensor = {.data = array->data,
-                             .ndim = array->ndim,
+                             .ndim = ndim,
                              .dtype = rlnp_ndarray_dtypes[array->dtype->type_number],
                              .shape = array->shape,
                              .strides = array->strides};
   const uint64_t header = rlni_device_header(RLNI_CPU, true) |
                           (array->flags & RLNP_NDARRAY_WRITABLE ? 0 : RLNI_HEADER_READ_ONLY);
-  rlni_call *call = &self->call;
+  if (ndim && !tensor.strides) __builtin_unreachable();
+  return rlni_encode_tensor(next, header, &tensor, __builtin_ctz(tensor.dtype.bits) - 3);
+}
+
+static int add_plain_array(rlnp_arguments *self, PyObject *object) {
+  const rlnp_ndarray *array = (const rlnp_ndarray *)object;
   const int32_t at = next_word(self);
-  if (check(rlni_call_reserve(call, rlni_tensor_words(header, (uint32_t)tensor.ndim))) < 0)
+  if (check(rlni_call_reserve(&self->call, rlni_tensor_words(0, (uint32_t)array->ndim))) < 0) {
     return -1;
-  call->next =
-      rlni_encode_tensor(call->next, header, &tensor, __builtin_ctz(tensor.dtype.bits) - 3);
+  }
+  self->call.next = encode_plain_array(self->call.next, array, array->ndim);
   return add_leaf(self, object, at);
 }
 
@@ -359,18 +363,16 @@ static bool is_dynamic_keyword(const rlnp_dynamic_parameters *dynamic, PyObject 
   return false;
 }
 
-int rlnp_arguments_add(rlnp_arguments *self, const rlnp_dynamic_parameters *dynamic,
-                       PyObject *const *args, Py_ssize_t first, Py_ssize_t count,
-                       PyObject *keywords) {
-  const int32_t *next_dynamic = dynamic->positions, *end = next_dynamic + dynamic->count;
+RLNI_NOINLINE static int add_rest(rlnp_arguments *self, const rlnp_dynamic_parameters *dynamic,
+                                  PyObject *const *args, Py_ssize_t first, Py_ssize_t count,
+                                  PyObject *keywords) {
+  const int32_t *next_dynamic = dynamic->positions + self->dynamic_count;
+  const int32_t *end = dynamic->positions + dynamic->count;
   for (Py_ssize_t i = first; i < count; i++) {
     self->position = (int32_t)i;
+    while (next_dynamic != end && *next_dynamic < i) next_dynamic++;
     const bool is_dynamic = next_dynamic != end && *next_dynamic == i;
-    next_dynamic += is_dynamic;
-    const int status = is_plain_array(args[i]) ? add_plain_array(self, args[i])
-                       : is_dynamic            ? add_dynamic(self, args[i])
-                                               : add_value(self, args[i], 0);
-    if (status < 0) return -1;
+    if ((is_dynamic ? add_dynamic(self, args[i]) : add_value(self, args[i], 0)) < 0) return -1;
   }
   for (Py_ssize_t i = 0; RLNI_UNLIKELY(keywords) && i < PyTuple_GET_SIZE(keywords); i++) {
     self->position = (int32_t)(count + i);
@@ -380,6 +382,40 @@ int rlnp_arguments_add(rlnp_arguments *self, const rlnp_dynamic_parameters *dyna
     if ((is_dynamic ? add_dynamic(self, value) : add_value(self, value, 0)) < 0) return -1;
   }
   return 0;
+}
+
+/* Most calls have only a few vectors, matrices and floats. Those need no test for room, and the
+ * loop over them calls nothing, so it keeps its places in registers. */
+int rlnp_arguments_add(rlnp_arguments *self, const rlnp_dynamic_parameters *dynamic,
+                       PyObject *const *args, Py_ssize_t first, Py_ssize_t count,
+                       PyObject *keywords) {
+  enum { FEW = 16, MATRIX_WORDS = 6 };
+  _Static_assert(FEW * MATRIX_WORDS <= RLNP_INLINE_WORDS && (int)FEW <= RLNP_INLINE_LEAVES, "room");
+  uint64_t *next = self->inline_words;
+  rlnp_leaf *leaf = self->inline_leaves;
+  int32_t i = (int32_t)first;
+  for (const Py_ssize_t end = count < FEW ? count : FEW; i < end; i++) {
+    const rlnp_ndarray *array = (const rlnp_ndarray *)args[i];
+    const int32_t at = (int32_t)(next - self->inline_words);
+    if (is_plain_array(args[i]) && (array->ndim == 1 || array->ndim == 2)) {
+      *leaf++ = (rlnp_leaf){Py_NewRef(args[i]), i, at};
+      next = array->ndim == 1 ? encode_plain_array(next, array, 1)
+                              : encode_plain_array(next, array, 2);
+      continue;
+    }
+    if (!PyFloat_CheckExact(args[i])) break;
+    const rlni_number value = {.real = PyFloat_AS_DOUBLE(args[i])};
+    if (dynamic->first_positions >> i & 1) {
+      self->dynamic[self->dynamic_count++] = (rlnp_dynamic_argument){i, at + 1, value.bits};
+      next = rlni_encode_scalar(next, RLNI_REAL, RLNI_LABEL_DYNAMIC, 0);
+    } else {
+      next = rlni_encode_scalar(next, RLNI_REAL, 0, value.bits);
+    }
+  }
+  self->call.next = next;
+  self->leaf_count = (size_t)(leaf - self->inline_leaves);
+  return i < count || RLNI_UNLIKELY(keywords) ? add_rest(self, dynamic, args, i, count, keywords)
+                                              : 0;
 }
 
 int rlnp_arguments_add_result(rlnp_arguments *self, PyObject *tensor) {

@@ -22,6 +22,7 @@ enum { RLNP_INLINE_WORDS = 128, RLNP_INLINE_LEAVES = 24, RLNP_MAX_NESTING = 64 }
 enum { RLNP_MAX_DYNAMIC = 32 };
 typedef struct {
   uint32_t count;
+  uint32_t first_positions; /* a bit for each of the positions that is under 32 */
   int32_t
       positions[RLNP_MAX_DYNAMIC]; /* ascending; those of keyword-only ones are past any call's */
   PyObject *names;                 /* a tuple of interned strs */
@@ -74,7 +75,7 @@ RLNI_INLINE void rlnp_arguments_set_dynamic(rlnp_arguments *self) {
 
 /* These three give -1, with an exception, on failure. */
 
-/* Adds the arguments of a vectorcall, from the one at `first` on. */
+/* Adds the arguments of a vectorcall, from the one at `first` on. It comes first, and only once. */
 int rlnp_arguments_add(rlnp_arguments *self, const rlnp_dynamic_parameters *dynamic,
                        PyObject *const *args, Py_ssize_t first, Py_ssize_t count,
                        PyObject *keywords);

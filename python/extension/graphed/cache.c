@@ -16,7 +16,9 @@ static int read_dynamic(PyObject *given, rlnp_dynamic_parameters *out) {
   }
   out->names = Py_NewRef(names);
   for (; out->count < Py_SIZE(names); out->count++) {
-    out->positions[out->count] = (int32_t)PyLong_AsLong(PyTuple_GET_ITEM(positions, out->count));
+    const long position = PyLong_AsLong(PyTuple_GET_ITEM(positions, out->count));
+    out->positions[out->count] = (int32_t)position;
+    if (position >= 0 && position < 32) out->first_positions |= UINT32_C(1) << position;
   }
   return PyErr_Occurred() ? -1 : 0;
 }

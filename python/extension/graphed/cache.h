@@ -9,6 +9,7 @@ typedef struct {
   rln_cache *cache;
   bool has_copies;
   unsigned varies; /* as in an rlni_request */
+  rlni_last_hit last_hit;
   rlnp_dynamic_parameters dynamic;
   bool has_nested_trim; /* each part of a result has its own trimmed dimensions */
   size_t trim_count;

@@ -142,9 +142,9 @@ RLNI_INLINE PyObject *serve(rlnp_call *call, unsigned flags) {
       rlni_call_key(&call->arguments.call, call->device, call->guards ? call->lookup.id : CALL_ID,
                     call->guards ? RLNI_CALL_GUARDED : 0);
   rln_outcome outcome = {0};
-  const rlni_request request = {
-      call->callee->cache->cache, &key, flags, &rlnp_hooks, rlnp_body, call, &outcome, NULL, NULL,
-      call->callee->cache->varies};
+  rlnp_cache *cache = call->callee->cache;
+  const rlni_request request = {cache->cache, &key,     flags, &rlnp_hooks,      rlnp_body,
+                                call,         &outcome, NULL,  &cache->last_hit, cache->varies};
   const rln_status status = RLNI_UNLIKELY(call->arguments.refusal)
                                 ? serve_eagerly(call, request)
                                 : rlni_core.cache_serve(&request);
