@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
-import types
 from typing import NamedTuple
 
 
@@ -80,33 +78,6 @@ _ADVICE = {
     Reason.HIDDEN_STATE: "Read that outside the function, and pass the value in",
     Reason.VALUE_NEEDED: "Use it only in + - * / and for kernels. For PyTorch, pass a tensor",
 }
-
-# A refusal is blamed on the code that called into these, which is what a user can change.
-_LIBRARIES = sys.stdlib_module_names | {
-    *("numba", "numpy", "pyopencl", "pytools", "relaunch", "scipy", "torch", "tvm", "tvm_ffi")
-}
-
-
-def is_users(namespace: dict[str, object]) -> bool:
-    return str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES
-
-
-def users_line(outermost: types.FrameType | None = None) -> str | None:
-    """The file and line that the user's code has reached, within `outermost` if that is given."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame and frame is not outermost:
-        if is_users(frame.f_globals):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return None
-
-
-def first_line(function: object) -> str | None:
-    """The file and line at which the user's function begins."""
-    code = getattr(function, "__code__", None)
-    if not isinstance(code, types.CodeType) or not is_users(getattr(function, "__globals__", {})):
-        return None
-    return f"{code.co_filename}:{code.co_firstlineno}"
 
 
 def note(reason: Reason, place: str | None) -> str:

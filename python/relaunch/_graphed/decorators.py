@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 from .. import _core
 from .._adapters.protocol import Options
 from .._adapters.torch import dynamo
-from .breaks import Call, add_break
+from .breaks import add_break
 from .controls import Controls, new_cache
 from .method import GraphedMethod
 from .module_proxy import ModuleProxy
 from .observer import WrappedFunction
+from .operands import Call
 from .parameters import Pad, bucket_for, positional_names, read_parameters
 from .trims import Trim
 

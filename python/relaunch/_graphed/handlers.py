@@ -12,7 +12,7 @@ import sys
 import types
 from collections.abc import Iterator
 
-from .. import _reasons
+from .guards.libraries import is_users_own
 
 
 def _blocks(code: types.CodeType, offset: int) -> Iterator[str]:
@@ -56,14 +56,14 @@ def _may_swallow(value: object) -> bool:
         if not isinstance(inner, types.FunctionType) or not inspect.isgeneratorfunction(inner):
             return False
         yields = (each for each in dis.get_instructions(inner) if each.opname == "YIELD_VALUE")
-        return _reasons.is_users(inner.__globals__) and any(
+        return is_users_own(inner.__globals__) and any(
             "except" in _blocks(inner.__code__, each.offset) for each in yields
         )
     cls = value if isinstance(value, type) else type(value)
     if issubclass(cls, (contextlib.suppress, contextlib.ExitStack)):
         return True
     leave = inspect.getattr_static(cls, "__exit__", None)
-    if not isinstance(leave, types.FunctionType) or not _reasons.is_users(leave.__globals__):
+    if not isinstance(leave, types.FunctionType) or not is_users_own(leave.__globals__):
         return False
     steps = list(dis.get_instructions(leave))
     returned = (
@@ -89,7 +89,7 @@ def handler_between(
     """Names a block of the user's code, in these frames, that acts on an exception."""
     frame = innermost
     while frame and frame is not outermost:
-        if _reasons.is_users(frame.f_globals):
+        if is_users_own(frame.f_globals):
             for kind in _blocks(frame.f_code, frame.f_lasti):
                 if kind != "with":
                     return "a try statement"

@@ -18,20 +18,14 @@ from .._adapters.lookup import adapter_of, memory_of
 from .._adapters.protocol import Adapter, Capture, Notes, Options, Place, Run
 from .._reasons import Reason
 from . import host_code
-from .breaks import (
-    Break,
-    Call,
-    check_shared_results,
-    has_shared_results,
-    next_place,
-    refuse_if_handled,
-    within_body,
-)
+from .break_results import check_shared_results, has_shared_results
+from .breaks import Break, next_place, refuse_if_handled, within_body
 from .greenlets import SideStream
+from .guards import user_code
 from .guards.mentions import Mentions
 from .guards.sets import GuardSets
 from .identities import Identities, StrongReference
-from .operands import Sources
+from .operands import Call, Sources
 from .results import Arguments, RefusedError, plan_result
 from .state import State
 from .trims import WHOLE, Trim
@@ -105,8 +99,8 @@ class WrappedFunction:
         is found wanting after it has ended, and otherwise it is the line of the call.
         """
         if observer and not place:
-            place = _reasons.users_line(observer.caller) or _reasons.first_line(self._source)
-        text = _reasons.note(Reason(reason), place or _reasons.users_line())
+            place = user_code.users_line(observer.caller) or user_code.first_line(self._source)
+        text = _reasons.note(Reason(reason), place or user_code.users_line())
         # The cache knows only that it saw a new key, and that may have been for a guard.
         is_for_a_new_key = reason in (Reason.SEALED, Reason.CACHE_FULL, Reason.ARGUMENTS_CHANGE)
         changes = self.guard_sets.changes() if self.guard_sets and is_for_a_new_key else None
@@ -198,7 +192,7 @@ class Observer:
         holders = self._state.holders_of_moving_tensors()
         notes.references = [each for each in notes.references if id(each.value) not in holders]
         try:
-            is_typical = not has_shared_results(self._run)
+            is_typical = not has_shared_results(self._run.notes)
             result = plan_result(self._run, self._arguments, value, is_typical, self._state.found)
         except RefusedError as refusal:
             capture.refuse(*refusal.args, mild=refusal.is_mild)

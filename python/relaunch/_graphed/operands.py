@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .._adapters.lookup import memory_of
 from .._adapters.protocol import ARGUMENT, Capture
 from .pins import Pins
 from .results import Arguments, Source, constant, dynamic_source
 from .trees import MAX_DEPTH, Join, split
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+
+    def with_operands(self, change: Callable[[Any], Any]) -> Call:
+        kwargs = {name: change(value) for name, value in self.kwargs.items()}
+        return Call(self.function, tuple(map(change, self.args)), kwargs)
+
+    def operands(self) -> Iterator[tuple[int, Any]]:
+        """The arguments by position, and the tensors directly in those that are lists or tuples."""
+        for position, value in enumerate((*self.args, *self.kwargs.values()), 1):
+            yield position, value
+            if type(value) in (list, tuple):
+                yield from ((position, item) for item in value if hasattr(item, "shape"))
 
 
 class Sources:

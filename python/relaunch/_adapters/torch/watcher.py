@@ -13,7 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ... import _core
-from ..._reasons import Reason, users_line
+from ..._graphed.guards.user_code import users_line
+from ..._reasons import Reason
 from ..protocol import OUTSIDE, Capture
 from . import dynamo, inductor
 from .moved import MovedTensors

@@ -18,6 +18,7 @@ from .libraries import Policy, names
 from .mentions import APPENDING, REARRANGING, Mentions
 from .steps import MISSING, Kind, Read
 from .tree import Tree
+from .user_code import line_of
 from .writes import Writes
 
 # These look at no more of their arguments than the identity or the class.
@@ -69,15 +70,6 @@ class Context(Protocol):
     def after_call(self, frame: types.FrameType, then: Callable[[Any], None]) -> None: ...
     def attribute(self, frame: types.FrameType, owner: object, name: str) -> Read | None: ...
     def write_attribute(self, frame: types.FrameType, name: str, owner: object) -> None: ...
-
-
-def line_of(frame: types.FrameType) -> str:
-    """The innermost line of the user's own code."""
-    caller: types.FrameType | None = frame
-    while caller and not libraries.is_users_own(caller.f_globals):
-        caller = caller.f_back
-    caller = caller or frame
-    return f"{caller.f_code.co_filename}:{caller.f_lineno}"
 
 
 def _text(value: object) -> str:

@@ -13,11 +13,12 @@ from typing import Any, Literal, Protocol
 from ... import _core
 from . import caller, libraries, monitoring, probes, values
 from .bytecode import UnknownBytecodeError
-from .calls import Calls, NativeCall, line_of
+from .calls import Calls, NativeCall
 from .classes import is_a
 from .libraries import Policy
 from .steps import MISSING, Kind, Mode, Read
 from .tree import MAX_READS, TooManyReadsError, Tree
+from .user_code import line_of
 from .writes import Writes
 
 Frame = types.FrameType
