@@ -28,6 +28,7 @@ typedef struct {
   size_t members;
   struct rlni_entry *latest; /* the member that was added last, or NULL */
   uint64_t moving;           /* the tensors that have been seen to move */
+  rln_stream moving_stream;  /* of the last member that is for one stream */
   rlni_varying pinned;
   uint32_t new_keys_in_a_row;
 } rlni_family;

@@ -27,8 +27,12 @@ static rlni_entry *find_key(rlni_miss *self, rlni_varying varying, uint64_t inst
 
 /* One graph replays one call at a time, where host work on different tensors could run at once. So
  * each CPU stream has a graph of its own, and so has a thread that finds the others busy. */
-static rlni_entry *find_moving(rlni_miss *self, rlni_varying varying) {
+static rlni_entry *find_moving(rlni_miss *self, const rlni_family *family, rlni_varying varying) {
   const bool on_host = self->backend->run_host != NULL;
+  if (on_host && self->cache->sealed) { /* there will be no more graphs, so any one has to do */
+    rlni_entry *entry = find_key(self, varying, (uintptr_t)self->stream);
+    return entry ? entry : find_key(self, varying, (uintptr_t)family->moving_stream);
+  }
   for (uint64_t instance = on_host ? (uintptr_t)self->stream : 0;; instance++) {
     rlni_entry *entry = find_key(self, varying, instance);
     const uint32_t busy = RLNI_ENTRY_READY | RLNI_ENTRY_BUSY;
@@ -84,7 +88,7 @@ static rlni_entry *find_in(rlni_miss *self, rlni_family *family) {
                                      ~(family ? family->pinned.scalars : 0)};
   if (!may_move) return find_key(self, fixed, 0);
   rlni_varying moving = {rlni_whole_groups(variables, family->moving & may_move), fixed.scalars};
-  rlni_entry *entry = moving.tensors ? find_moving(self, moving) : NULL;
+  rlni_entry *entry = moving.tensors ? find_moving(self, family, moving) : NULL;
   const bool is_refused = entry && is_paused(self->cache, entry);
   if (!entry || is_refused) entry = find_key(self, fixed, 0);
   if (entry) family->new_keys_in_a_row = 0;
@@ -93,7 +97,7 @@ static rlni_entry *find_in(rlni_miss *self, rlni_family *family) {
       self->backend->patches_launches || ++family->new_keys_in_a_row >= NEW_ADDRESSES_BEFORE_COPY;
   if (is_due && family->latest) family->moving |= moved_since(self, family->latest) & may_move;
   moving.tensors = rlni_whole_groups(variables, family->moving & may_move);
-  entry = moving.tensors ? find_moving(self, moving) : NULL;
+  entry = moving.tensors ? find_moving(self, family, moving) : NULL;
   return entry && is_paused(self->cache, entry) ? find_key(self, fixed, 0) : entry;
 }
 
@@ -170,6 +174,7 @@ rlni_entry *rlni_family_add(rlni_miss *self) {
   entry->varying = self->varying;
   entry->is_for_one_stream = self->varying.tensors && self->backend->run_host;
   entry->stream = self->stream;
+  if (entry->is_for_one_stream) family->moving_stream = self->stream;
   rlni_entry *latest = family->latest;
   family->latest = entry;
   if (latest) take_over(self, entry, latest);

@@ -161,6 +161,23 @@ def test_reused_outputs_have_a_graph_for_each_address():
     np.testing.assert_equal(results, [2 * x for x in inputs])
 
 
+def test_a_tensor_that_key_returns_has_a_graph_for_each_address():
+    step = same_as_plain(lambda wrap: list(map(wrap(doubled), arrays(3) * 3)), key=lambda x: x)
+    assert step.stats().graphs == 3
+
+
+@pytest.mark.parametrize("captures_on_own", [False, True])
+def test_a_sealed_function_replays_on_another_stream(captures_on_own):
+    step, inputs, results = relaunch.graphed(doubled, strict=True), arrays(4), []
+    with relaunch.Stream("cpu") as first, relaunch.Stream("cpu") as second:
+        for stream in (first.handle if captures_on_own else 0, second.handle, 0):
+            with relaunch.use_raw_stream("cpu", stream):
+                results += map(step, inputs)
+            step.seal()
+        first.synchronize(), second.synchronize()
+    np.testing.assert_equal(results, [2 * x for x in inputs] * 3)
+
+
 def test_precaptured_keys_keep_their_graphs():
     step, inputs = relaunch.graphed(doubled, strict=True), arrays(3)
     for x in inputs:

@@ -158,6 +158,7 @@ class Observer:
             elif not by_identity and (memory := memory_of(leaf)):
                 self._arguments.memory[place] = memory
         self._state = State(self._run, wrapped.guard_sets, self._arguments, names, wrapped.warn)
+        self._state.pin_key([leaf for leaf, position, _ in leaves if position < 0])
         self._adapters = lookup.loaded()
         for each in self._adapters:
             each.prepare(self._run)

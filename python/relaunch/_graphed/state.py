@@ -157,6 +157,13 @@ class State:
         """Whether the run found `value` outside itself. Otherwise it has made it."""
         return id(value) in self._tree.known
 
+    def pin_key(self, implicit: Sequence[object]) -> None:
+        """A tensor that `key=` gave may stand for anything, so it does not move."""
+        moving = set(map(id, self._lookup.moving if self._lookup else ()))
+        for leaf in implicit:
+            if id(leaf) not in moving:
+                self.pins.tensor(leaf)
+
     def holders_of_moving_tensors(self) -> set[int]:
         """The ids of plain objects that bring a new tensor to each call, and so may be new too.
 
