@@ -6,12 +6,13 @@
 
 #include "base/compiler.h"
 #include "harness.h"
+#include "relaunch/control.h"
 
 unsigned below(unsigned *seed, unsigned limit) { return (unsigned)rand_r(seed) % limit; }
 
 void make_programs(machine *self, unsigned *seed) {
   static const step_kind kinds[] = {FILL, FILL, COPY, COPY, ROTATE, ROTATE, UPDATE, UPDATE,
-                                    FORK, FORK, NEST, NEST, BREAK,  BREAK,  FILL};
+                                    FORK, FORK, NEST, NEST, BREAK,  BREAK,  FILL,   BRANCH};
   for (unsigned i = 0; i < PROGRAMS; i++) {
     program *made = &self->programs[i];
     made->step_count = 1 + below(seed, MAX_STEPS);
@@ -60,13 +61,17 @@ rln_object *new_update_kernel(void) {
   return kernel;
 }
 
+/* A branch's flag is the scalar, or else the start of the first operand. */
+static bool tests_scalar(const invocation *part) { return part->program % 2; }
+
 void run_on_host(const invocation *call, unsigned steps) {
   const program *code = &call->machine->programs[call->program];
   const size_t size = call->length * sizeof(uint32_t);
   for (unsigned i = 0; i < steps && i < code->step_count; i++) {
     const invocation part = for_step(call, &code->steps[i]);
     uint32_t *x = part.operands[0], *y = part.operands[1], *z = part.operands[2], old[WORDS];
-    const step_kind kind = code->steps[i].kind;
+    step_kind kind = code->steps[i].kind;
+    if (kind == BRANCH) kind = (tests_scalar(&part) ? part.scalar : x[0]) ? ROTATE : FILL;
     memcpy(old, x, size);
     if (kind == NEST) run_on_host(&part, MAX_STEPS);
     if (kind == COPY || kind == FORK || kind == ROTATE) memmove(x, y, size);
@@ -144,6 +149,18 @@ static rln_status launch_update(const invocation *part, rln_stream stream) {
   return rln_function_call(part->machine->typed_update, args, RLNI_COUNT(args), NULL);
 }
 
+static rln_status when_set(void *part, rln_stream stream) { return rotate(part, stream); }
+static rln_status when_clear(void *part, rln_stream stream) { return fill(part, stream); }
+
+static rln_status branch(const invocation *part, rln_stream stream) {
+  if (tests_scalar(part) && !part->element) {
+    return part->scalar ? rotate(part, stream) : fill(part, stream);
+  }
+  const rln_tensor flag = {tests_scalar(part) ? (void *)part->element : part->operands[0],
+                           part->machine->device, .dtype = {RLN_DTYPE_INT, 32, 1}};
+  return rln_cond(&flag, NULL, when_set, when_clear, (void *)part);
+}
+
 static rln_status fork_and_join(const invocation *part, rln_stream stream) {
   const machine *self = part->machine;
   RLNI_TRY(rln_event_record(self->device, self->event, stream));
@@ -181,6 +198,8 @@ static rln_status launch_step(step_kind kind, const invocation *part, rln_stream
       return launch_update(part, stream);
     case FORK:
       return fork_and_join(part, stream);
+    case BRANCH:
+      return branch(part, stream);
     case NEST:
       return run_on_device(part, false);
     case BREAK:

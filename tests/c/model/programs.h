@@ -8,7 +8,7 @@
 
 enum { WORDS = 8, OPERANDS = 3, MAX_STEPS = 6, PROGRAMS = 12, INJECTED = RLN_USER_STATUS };
 
-typedef enum { FILL, COPY, ROTATE, UPDATE, FORK, NEST, BREAK, SYNCHRONIZE } step_kind;
+typedef enum { FILL, COPY, ROTATE, UPDATE, FORK, NEST, BREAK, BRANCH, SYNCHRONIZE } step_kind;
 
 typedef struct {
   step_kind kind;
