@@ -33,7 +33,7 @@ static const char set_ptx[] =
 
 struct test {
   CUdeviceptr counter;
-  unsigned limit;
+  uint64_t limit; /* wide, since the stand-in would take stale padding for half of a pointer */
 };
 
 static void set_twin(const unsigned grid[3], const unsigned block[3], void **params) {
