@@ -50,7 +50,8 @@ static bool fit(rlni_miss *self, rlni_entry *entry, rlni_refusal *invalid) {
   if (found == RLNI_FITS) rlni_family_remember(self->cache, entry);
   self->records_again = found == RLNI_NEEDS_RECORDING && !self->cache->sealed;
   if (found == RLNI_FITS || self->records_again) return true;
-  if (found == RLNI_INVALID) {
+  /* In a loop or a branch, the launch that would refuse its argument may never be reached. */
+  if (found == RLNI_INVALID && !graph->control_note) {
     rlni_bindings_explain(graph->bindings, words, &graph->footprint.trace, invalid->text,
                           sizeof invalid->text);
   } else if (found == RLNI_NEEDS_VALUES || !self->varying.tensors) {

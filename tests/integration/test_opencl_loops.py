@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl.array as cla
 import pytest
-from opencl_support import add, full, holds, queue, warnings_are_errors
+from opencl_support import add, full, holds, kernel, queue, warnings_are_errors
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import relaunch
@@ -37,6 +37,32 @@ def test_a_loop_takes_effect_once_whatever_its_first_calls_reach(first, check):
         total += times
         assert holds(x, total)
     assert step.stats().replays == 3
+
+
+def test_the_flag_and_the_arrays_of_a_loop_may_move():
+    step = relaunch.graphed(count_down)
+    calls = [(numbers(9, times), full(0), times) for times in range(10)]
+    for left, x, times in calls:
+        step(left, x)
+        assert holds(x, times)
+    assert step.stats().replays >= 6
+
+
+def test_a_body_and_its_limit_take_dynamic_scalars():
+    always, x, total = numbers(1), full(0), 0
+
+    def body(x, amount):
+        kernel("add")(queue(), x.shape, None, x.data, amount * np.float32(2))
+
+    @relaunch.graphed(dynamic=("amount", "times"))
+    def step(x, amount, times):
+        while_loop(always, lambda: body(x, amount), times)
+
+    for amount, times in enumerate((3, 3, 0, 1, 5, 2)):
+        step(x, np.float32(amount), times)
+        total += 2 * amount * times
+        assert holds(x, total)
+    assert step.stats().replays == 4
 
 
 @pytest.mark.parametrize("pooled", [False, True])

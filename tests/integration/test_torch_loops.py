@@ -1,5 +1,7 @@
 """while_loop and cond around PyTorch's operations."""
 
+import functools
+
 import pytest
 import torch
 from torch_decoders import decoder_on_cuda
@@ -33,6 +35,28 @@ def test_a_loop_has_the_values_of_the_plain_function(check):
             yield root(put(a, value))
 
     assert same_as_eager(program).replays == 4
+
+
+def test_a_loop_takes_tensors_that_move():
+    def program(graphed):
+        root = graphed(newton)
+        for a in [new(value) for value in range(1, 13)]:
+            yield root(a)
+
+    assert same_as_eager(program).replays >= 8
+
+
+def test_a_flag_and_a_limit_may_change_from_call_to_call():
+    def program(graphed):
+        def add(flag, x, limit):
+            while_loop(flag, lambda: x.add_(1), limit)
+
+        add = graphed(add, dynamic=("limit",))
+        for flag, x, limit in [(new(i % 3, 1).bool(), new(i), i % 5) for i in range(12)]:
+            add(flag, x, limit)
+            yield x
+
+    assert same_as_eager(program).replays >= 8
 
 
 def test_a_loop_is_one_graph_launch(standin):
@@ -120,6 +144,15 @@ def test_a_branch_that_reads_on_the_host_is_refused_and_not_run():
 
     with warns("reads a device tensor on the host"):
         same_as_eager(program)
+
+
+def test_a_branch_that_is_not_taken_fills_no_cache():
+    flag, x = new(0, 1).bool(), new(2)
+    doubled = functools.cache(lambda: x * 2)
+    step = relaunch.graphed(lambda x: cond(flag, lambda: x.add_(doubled())))
+    with warns("whose cache it would fill"):
+        step(x), step(x)
+    assert read(doubled()) == 4
 
 
 def test_autograd_through_a_loop_runs_eagerly():

@@ -187,11 +187,13 @@ def test_a_graph_keeps_a_flag_that_no_kernel_uses(machine):
 
 
 def test_temporaries_are_reused_by_each_iteration(machine):
+    size = 1 << 18
+
     def bytes_after(times):
         left, y = Countdown(machine), machine.new()
 
         def body():
-            scratch = relaunch.empty((1,), "float64", machine.device).fill_(2)
+            scratch = relaunch.empty((size // 8,), "float64", machine.device).fill_(2)
             machine.axpy(1.0, scratch, y)
             left.step()
 
@@ -202,7 +204,7 @@ def test_temporaries_are_reused_by_each_iteration(machine):
         assert machine.read(y) == 6 * times
         return step.stats().bytes
 
-    assert bytes_after(0) == bytes_after(1) == bytes_after(50)
+    assert [bytes_after(times) // size for times in (0, 1, 50)] == [1, 1, 1]
 
 
 def test_a_temporary_may_first_be_used_in_a_body_that_the_warm_up_skips(machine):

@@ -24,6 +24,13 @@ static bool is_recording(const placeholder *self) {
   return self->expression && self->run->capture == rlni_thread.capture;
 }
 
+/* A launcher takes only a placeholder for a pointer, even in the later iterations of a loop. */
+static bool is_for_a_launcher(const placeholder *self) {
+  return uses_of(self)->is_repeating &&
+         rlni_device_has(rlni_core.capture_info(self->run->capture).device,
+                         RLNI_DEVICE_HAS_CUDA_STREAMS);
+}
+
 static size_t contents_size(PyObject *number, const rlnp_number *read) {
   const PyTypeObject *type = Py_TYPE(number);
   size_t size = (size_t)type->tp_basicsize - sizeof(PyObject);
@@ -122,7 +129,7 @@ static PyObject *record(rlni_operation operation, PyObject *left, PyObject *righ
     }
     if (made && list->items[made - 1].value.bits != read.value.bits) made = 0;
   }
-  if (made || (is_number && !owner->expression)) {
+  if (made || (is_number && (!owner->expression || is_for_a_launcher(owner)))) {
     Py_SETREF(result, rlnp_placeholder_new(owner->run, result, made));
     return result;
   }
@@ -207,11 +214,13 @@ static PyObject *delegate(const char *name, PyObject *self, PyObject *args, PyOb
   return result;
 }
 
-#define PROTOCOLS(X)                                                                              \
-  X(array, 0)                                                                                     \
-  X(array_function, 0)                                                                            \
-  X(array_ufunc, 0) X(ceil, 0) X(complex, 0) X(floor, 0) X(format, 0) X(reduce_ex, 0) X(round, 0) \
-      X(torch_function, METH_CLASS) X(trunc, 0)
+#define PROTOCOLS(X)   \
+  X(array, 0)          \
+  X(array_function, 0) \
+  X(array_ufunc, 0)    \
+  X(ceil, 0)           \
+  X(complex, 0)        \
+  X(floor, 0) X(format, 0) X(reduce_ex, 0) X(round, 0) X(torch_function, METH_CLASS) X(trunc, 0)
 #define DELEGATE(name, flags)                                                          \
   static PyObject *follow_##name(PyObject *self, PyObject *args, PyObject *keywords) { \
     return delegate("__" #name "__", self, args, keywords);                            \

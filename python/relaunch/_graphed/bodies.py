@@ -13,7 +13,6 @@ from typing import Any
 
 from .._adapters.protocol import Capture
 from .._reasons import Reason
-from .guards import libraries
 from .guards.calls import CACHED_FUNCTION, NativeCall
 from .guards.listener import Listener
 from .guards.tree import Tree
@@ -56,19 +55,28 @@ class _BodyHostCode(HostCode):
 class _BodyListener(Listener):
     def __init__(self, tree: Tree, capture: Capture) -> None:
         super().__init__(tree, _BodyHostCode(capture, tree, {}, False))
-        self._is_running = capture.running
-        self._cached: set[object] = set()  # The code of each cached function that was called.
+        self._capture = capture
+        # For each call of a cached function under way: its caller, it, and the launches before it.
+        self._cached: list[tuple[types.FrameType, Any, int]] = []
 
-    def enter(self, frame: types.FrameType, function: object) -> Any:
-        # Its cache would keep tensors that were never computed, and that cannot be undone.
-        if frame.f_code in self._cached and not self._is_running:
-            self.tree.note_hidden_state(f"{frame.f_code.co_name}(), whose cache it would fill")
-        return super().enter(frame, function)
+    def returned(self, frame: types.FrameType, _: None, result: object) -> None:
+        """A cache must not keep tensors whose launches did not run."""
+        super().returned(frame, None, result)
+        if not self._cached:
+            return
+        caller, function, launches = self._cached[-1]
+        if frame is caller:
+            self._cached.pop()
+        if launches != self._capture.launches:
+            if frame is caller:  # It is too late to stop the function.
+                function.cache_clear()
+            self._cached.clear()
+            self.tree.note_hidden_state(f"{function.__name__}(), whose cache it would fill")
 
     def call(self, frame: types.FrameType, _: None, callee: object, *args: object) -> None:
         function = callee.__func__ if type(callee) is types.MethodType else callee
-        if type(function) is CACHED_FUNCTION and libraries.is_users_own(frame.f_globals):
-            self._cached.add(getattr(function.__wrapped__, "__code__", None))
+        if type(function) is CACHED_FUNCTION and not self._capture.running:
+            self._cached.append((frame, function, self._capture.launches))
         super().call(frame, None, callee, *args)
         if used := self.calls.outside_input or self.calls.other_thread:
             self.calls.outside_input = self.calls.other_thread = None

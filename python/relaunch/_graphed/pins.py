@@ -6,7 +6,6 @@ dynamic scalar that reaches code which we cannot follow.
 
 from __future__ import annotations
 
-import functools
 import gc
 import types
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -17,14 +16,13 @@ from .._adapters.lookup import memory_of
 from .._adapters.protocol import Capture
 from .dynamic import RECORDED_UFUNCS
 from .guards import values
-from .guards.calls import NativeCall
+from .guards.calls import CACHED_FUNCTION, NativeCall
 from .guards.classes import is_a
 from .guards.libraries import names
 from .guards.probes import LOCATING
 from .guards.tree import Tree
 
 _IDENTIFYING = names("hash id proxy ref ReferenceType __hash__")
-_CACHED_FUNCTION = type(functools.lru_cache(len))
 # These only store a placeholder, or else ask it for what they need.
 _TAKING_PLACEHOLDERS = names(
     "builtins collections functools itertools math operator pyopencl relaunch types _collections "
@@ -97,7 +95,7 @@ class Pins:
         # An OpenCL handle leads only to its own buffer, and the layer sees where it is used.
         has_addresses = capture.on_host or capture.captured_by_driver
         is_foreign = not call.is_standard and call.package not in _FOLLOWED
-        if type(call.callee) is _CACHED_FUNCTION or (is_foreign and has_addresses):
+        if type(call.callee) is CACHED_FUNCTION or (is_foreign and has_addresses):
             for value in self._reached([call.receiver, *args]):
                 self.tensor(value)
 
