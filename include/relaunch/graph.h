@@ -81,8 +81,9 @@ RLN_API void rln_kernel_fail(rln_status status, const char *message);
 /* The rest are for a body, on the thread that runs it, and are legal during capture. */
 
 /* Keeps `owner` until the graph is gone and its last replay has ended, then calls `drop`, on any
- * thread. If no graph is being made, that is when the body's work has ended. Outside a body it is
- * an error. On failure `drop` is not called. */
+ * thread. If no graph is being made, that is when the body's work has ended. Work on another
+ * stream counts only if the call's stream has waited for it. Outside a body it is an error. On
+ * failure `drop` is not called. */
 RLN_API rln_status rln_capture_hold(void *owner, void (*drop)(void *));
 
 /* Makes `result` (retained; may be NULL) the outcome of this run, and of each replay of it. */

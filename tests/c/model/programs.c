@@ -161,14 +161,21 @@ static rln_status branch(const invocation *part, rln_stream stream) {
   return rln_cond(&flag, NULL, when_set, when_clear, (void *)part);
 }
 
-static rln_status fork_and_join(const invocation *part, rln_stream stream) {
+static rln_status copy_aside(const invocation *part, rln_stream stream) {
   const machine *self = part->machine;
   RLNI_TRY(rln_event_record(self->device, self->event, stream));
   RLNI_TRY(rln_stream_wait_event(self->device, self->side, self->event));
   RLNI_TRY(copy(part, self->side, part->operands[0], part->operands[1]));
   RLNI_TRY(rln_event_record(self->device, self->event, self->side));
-  RLNI_TRY(rln_stream_wait_event(self->device, stream, self->event));
-  return copy(part, stream, part->operands[1], part->operands[2]);
+  return rln_stream_wait_event(self->device, stream, self->event);
+}
+
+static rln_status fork_and_join(const invocation *part, rln_stream stream) {
+  const rln_status status = copy_aside(part, stream);
+  if (status == RLN_OK) return copy(part, stream, part->operands[1], part->operands[2]);
+  /* A temporary is held only for the call's own stream, which the side has not joined. */
+  rln_stream_synchronize(part->machine->device, part->machine->side);
+  return status;
 }
 
 static rln_status update_through_host(void *context, rln_stream stream) {
