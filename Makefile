@@ -3,6 +3,7 @@
 #   make run [MATRIX=file.mtx]   solve a linear system with SciPy, eagerly and by replay
 #   make test                    the C, Python and Rust tests
 #   make test-all                those, and the ones that need PyTorch, TVM, PoCL or an installation
+#   make test-older-torch        the PyTorch tests again, on PyTorch 2.11
 #   make test-clang              the C tests, built by Clang
 #   make lint                    formatters, linters and the type checker
 #   make sanitize                the C tests under ASan+UBSan, then under TSan
@@ -21,6 +22,7 @@ INSTALL ?= yes
 JOBS ?= $(shell nproc)
 
 venv := $(abspath $(VENV))
+older_torch := $(venv)/older-torch
 build := $(abspath $(BUILD))
 needs = $(if $(filter yes,$(INSTALL)),$(venv)/.installed-$(1))
 cuda = $$($(venv)/bin/python -c 'import nvidia.cu13 as c; print(c.__path__[0])')
@@ -28,6 +30,7 @@ in_venv := PATH="$(venv)/bin:$$PATH"
 with_package := $(in_venv) RLN_BUILD_DIR="$(build)" PYTHONPATH="$(build)/python"
 with_tests = -DRLN_WERROR=ON -DRLN_BUILD_TESTS=ON -DRLN_CUDA_INCLUDE_DIR="$(cuda)/include"
 ctest := $(in_venv) ctest --output-on-failure --no-tests=error --timeout 300 -j$(JOBS)
+pytest := -m pytest -n$(JOBS) --dist=loadfile
 cargo_workspace := --manifest-path rust/Cargo.toml --workspace
 
 # $(call compile,folder,options)
@@ -44,7 +47,7 @@ define with_cargo
 else echo "cargo was not found: the Rust crates are left out"; test -z "$$CI"; fi
 endef
 
-.PHONY: run build test test-all test-clang lint sanitize bench wheel gpu-check clean
+.PHONY: run build test test-all test-older-torch test-clang lint sanitize bench wheel gpu-check clean
 .NOTPARALLEL:
 
 run: $(call needs,run)
@@ -57,13 +60,16 @@ build: $(call needs,test)
 
 test: build
 	$(ctest) --test-dir "$(build)"
-	$(with_package) python -m pytest tests/python
+	$(with_package) python $(pytest) tests/python
 	$(call with_cargo,$(in_venv) cargo test --manifest-path rust/Cargo.toml)
 
 test-all: test $(call needs,full)
-	$(with_package) python -m pytest tests/released
-	$(with_package) python -m pytest tests/integration
-	$(with_package) python -m pytest tests/install
+	$(with_package) python $(pytest) tests/released
+	$(with_package) python $(pytest) tests/integration
+	$(with_package) python $(pytest) tests/install
+
+test-older-torch: build $(older_torch)/.installed
+	$(with_package) "$(older_torch)/bin/python" $(pytest) tests/integration/test_*torch*.py
 
 test-clang: $(call needs,test)
 	$(call compile,$(build)/clang,-DRLN_BUILD_PYTHON=ON $(with_tests) \
@@ -109,4 +115,10 @@ $(venv)/bin/python:
 $(venv)/.installed-%: $(wildcard requirements/*.txt) | $(venv)/bin/python
 	@echo "Installing requirements/$*.txt into $(VENV)" >&2
 	@"$(venv)/bin/python" -m pip install --quiet -r requirements/$*.txt >&2
+	@touch "$@"
+
+$(older_torch)/.installed: requirements/older-torch.txt | $(venv)/bin/python
+	@echo "Installing $< into $(@D)" >&2
+	@"$(venv)/bin/python" -m venv "$(@D)"
+	@"$(@D)/bin/python" -m pip install --quiet -r $< >&2
 	@touch "$@"

@@ -29,6 +29,7 @@ PARTS = {
     # glibc would reuse a small graph's memory, and get a large one's from the kernel each time.
     "replay": ("replay.py", {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}),
     "torch": ("torch_hit.py", {}),
+    "torch-models": ("torch_models.py", {}),
     "guards": ("guards.py", {}),
     "cg": ("cg.py", {}),
     "cg-cuda": ("cg_cuda.py", {}),

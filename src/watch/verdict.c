@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/error.h"
 
@@ -39,8 +40,9 @@ void rlni_verdict_fail(rlni_verdict *verdict) {
     const rlni_error *error = rlni_error_current();
     const int32_t driver_code = rln_last_driver_code();
     const bool on_host = !error || (error->status == RLN_OUT_OF_MEMORY && !driver_code);
+    const char *text = rln_last_error(); /* PyTorch's go on with lines of advice on debugging. */
     rlni_verdict_refuse(verdict, on_host ? RLN_REASON_OUT_OF_MEMORY : RLN_REASON_CAPTURE_FAILED,
-                        "the capture failed: %s", rln_last_error());
+                        "the capture failed: %.*s", (int)strcspn(text, "\n"), text);
     verdict->refusal.driver_code = driver_code;
   }
   verdict->state = RLNI_FAILED;

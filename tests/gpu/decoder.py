@@ -1,12 +1,9 @@
 """Times a hand-written decoder, with random weights, in each way of running its step."""
 
 import argparse
-import statistics
-import sys
-import traceback
-from typing import NamedTuple
+import functools
 
-import standin
+import races
 import static_decoder
 import torch
 import torch_values
@@ -15,7 +12,6 @@ import transformers
 import relaunch
 
 PROMPT = [[5, 17, 3, 42]]
-COMPILED = "torch.compile"
 
 
 def eager(decoder):
@@ -23,19 +19,12 @@ def eager(decoder):
 
 
 def graphed(decoder):
-    return relaunch.graphed(decoder.step, copy=("tokens",), strict=True)
+    return relaunch.graphed(decoder.step, strict=True)
 
 
 def hand_written(decoder):
-    """As in PyTorch's manual: warm up on a side stream, and capture over a fixed input."""
-    fixed, side = torch.zeros(1, 1, dtype=torch.long, device="cuda"), torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        decoder.step(fixed)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = decoder.step(fixed)
+    fixed = torch.zeros(1, 1, dtype=torch.long, device="cuda")
+    graph, output = races.captured(lambda: decoder.step(fixed))
 
     def step(tokens):
         fixed.copy_(tokens)
@@ -80,54 +69,16 @@ class Contender:
         self.prompt, self.count = torch.tensor(PROMPT).cuda(), count
         self.decoder.step(self.prompt)  # allocates the cache
         self.step = way(self.decoder)
-        self.generate()
 
-    def generate(self):
+    def stats(self):
+        return self.step.stats()
+
+    def run(self):
         return static_decoder.generate(self.decoder, self.step, self.prompt, self.count)
 
 
-class Result(NamedTuple):
-    rate: float  # the median, in tokens a second
-    same_tokens: bool | None  # None if they were not compared
-
-
-def race(contenders, rounds, without_values=()):
-    """Times the contenders in turn, prints a row for each, and gives each one's result."""
-    runs = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            runs[name].append(contender.generate())
-    expected, results = runs["eager"][0][0], {}
-    print(f"\n{'':24}{'tokens/s':>10}{'slowest':>10}{'fastest':>10}{'x eager':>9}  tokens")
-    for name, its_runs in runs.items():
-        rates = [rate for _, rate in its_runs]
-        same = None if name in without_values else all(t == expected for t, _ in its_runs)
-        middle = statistics.median(rates)
-        results[name] = Result(middle, same)
-        speedup = middle / results["eager"].rate
-        figures = f"{middle:10.1f}{min(rates):10.1f}{max(rates):10.1f}{speedup:9.2f}"
-        verdict = {None: "not compared", True: "the same", False: "DIFFERENT"}[same]
-        print(f"{name:24}{figures}  {verdict}")
-    print(f"Of eager's {len(expected)} tokens, {len(set(expected))} are distinct.")
-    return results
-
-
-def sum_up(races):
-    """Gives the last race in one line, and the faults of all of them.
-
-    torch.compile's fused kernels round in their own way, so other tokens from it are no fault.
-    """
-    differing = {
-        name: None for results in races for name in results if results[name].same_tokens is False
-    }
-    rates = ", ".join(f"{name} {result.rate:.0f}" for name, result in races[-1].items())
-    remark = f"; {COMPILED} gave other tokens" if COMPILED in differing else ""
-    faults = [f"{name} gave other tokens" for name in differing if name != COMPILED]
-    return f"tokens/s: {rates}{remark}", faults
-
-
-def parse_options():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description):
+    parser = argparse.ArgumentParser(description=description)
     for name, default in ("layers", 6), ("width", 768), ("vocabulary", 50257), ("tokens", 128):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--rounds", type=int, default=5)
@@ -142,36 +93,12 @@ def parse_options():
 @torch.no_grad()
 @torch_values.computed()
 def main():
-    options = parse_options()
+    options = parse_options(__doc__)
     model = make_model(options)
     print(f"GPT-2 with {options.layers} layers of {options.width}, in float32, one token at a time")
-    print(f"on {torch.cuda.get_device_name()}; medians of {options.rounds} rounds")
-
-    contenders, failures = {"eager": Contender(eager, model, options.tokens)}, []
-
-    def enter(name, way):
-        try:
-            contenders[name] = Contender(way, model, options.tokens)
-        except Exception:  # the others are still worth timing
-            traceback.print_exc()
-            failures.append(f"{name} failed")
-
-    enter("hand-written CUDAGraph", hand_written)
-    enter("relaunch", graphed)
-    # Compiling may use up the time, so the others have a table before it begins.
-    races = [race(contenders, options.rounds)]
-    enter(COMPILED, compiled)
-    if COMPILED in contenders:
-        # Triton's kernels give no values on the stand-in.
-        races.append(race(contenders, options.rounds, [COMPILED] if standin.find() else []))
-        skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-        print(f"torch.compile (reduce-overhead) left {skips} of its graphs without a CUDA graph.")
-    if "relaunch" in contenders:
-        stats = contenders["relaunch"].step.stats()
-        print(f"relaunch replayed {stats.replays} of {stats.calls} steps.")
-    line, faults = sum_up(races)
-    print("; ".join([*failures, *faults, line]))
-    sys.exit(bool(failures or faults))
+    ways = races.Ways(eager, hand_written, graphed, compiled)
+    make = functools.partial(Contender, model=model, count=options.tokens)
+    races.compete(make, ways, options.rounds, "tokens/s", "tokens")
 
 
 if __name__ == "__main__":

@@ -22,11 +22,13 @@ from report import Report
 from steps import ROOT, Outcome, Runner
 
 HERE = Path(__file__).resolve().parent
-# The parts that teach most come first. The steps of one stage run side by side, and the decoder has
-# a stage to itself because it is timed.
+# The parts that teach most come first. The steps of one stage run side by side, and a part that is
+# timed has a stage to itself.
 STAGES = (
     ("conformance", "guesses"),
     ("decoder",),
+    ("training",),
+    ("generate",),
     ("backend", "libraries", "examples", "pytorch", "python"),
 )
 PARTS = tuple(part for stage in STAGES for part in stage)
@@ -139,6 +141,8 @@ def plan_stages(options: argparse.Namespace) -> list[dict[str, Step]]:
     build, bind = options.build, functools.partial
     files = options.test_file or python_tests.files_that_use_cuda()
     decoder = [sys.executable, HERE / "decoder.py", *options.decoder_option]
+    generation = [sys.executable, HERE / "generation.py", *options.decoder_option]
+    training = [sys.executable, HERE / "training.py", *options.training_option]
     parts: dict[str, dict[str, Step]] = {
         "conformance": {
             "conformance suite": bind(run_c_tests, build / "tests/c/conformance/conformance_test"),
@@ -146,6 +150,8 @@ def plan_stages(options: argparse.Namespace) -> list[dict[str, Step]]:
         },
         "guesses": {"stand-in's guesses": bind(run_and_show, [build / "standin/standin_probe"])},
         "decoder": {"decoder": bind(run_and_show, decoder)},
+        "training": {"training": bind(run_and_show, training)},
+        "generate": {"generate": bind(run_and_show, generation)},
         "backend": {"tests/c/cuda": bind(run_c_tests, build / "tests/c/cuda/cuda_any_driver_test")},
         "examples": {
             "examples/cuda": bind(run_cuda_example, build),
@@ -208,7 +214,8 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=540, help="stop after this long; by default 540")
     add("--library", action="append", choices=LIBRARIES, help="only this one; may be repeated")
     add("--test-file", action="append", type=path, help="only these Python tests; likewise")
-    add("--decoder-option", action="append", default=[], help="for decoder.py; likewise")
+    add("--decoder-option", action="append", default=[], help="for decoder and generate; likewise")
+    add("--training-option", action="append", default=[], help="for training; likewise")
     options = parser.parse_args()
     for part in options.parts:
         if part not in PARTS:

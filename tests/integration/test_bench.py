@@ -62,7 +62,7 @@ def test_every_part_runs_and_the_page_is_rewritten(tmp_path):
 
     # Counts and sizes do not depend on the load of the machine, so they must hold here too.
     untimed = {row["name"]: row["holds"] for row in rows if row["unit"] in ("", "KB", "bytes")}
-    assert len(untimed) == 7 and all(untimed.values()), untimed
+    assert len(untimed) == 8 and all(untimed.values()), untimed
 
 
 def test_without_an_opencl_driver_one_line_says_what_to_install(tmp_path):

@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TWINS = ("libcg_twins.so", "c/cuda/libcuda_example_twins.so", "c/cuda/libgpu_check_twins.so")
 SMALL_DECODER = ("layers=1", "width=64", "vocabulary=64", "tokens=6", "rounds=1")
+SMALL_TRAINING = ("layers=1", "width=8", "steps=8", "rounds=1")
 
 
 def module(name):
@@ -55,13 +56,14 @@ def gpu_check(build_dir, tmp_path_factory):
 
 def test_every_part_that_the_stand_in_can_carry_passes(gpu_check):
     done, report, rows = gpu_check(
-        "--seconds=900",
+        "--seconds=1800",
         "--test-file=tests/python/test_cg_example.py",
         *(f"--decoder-option=--{option}" for option in SMALL_DECODER),
+        *(f"--training-option=--{option}" for option in SMALL_TRAINING),
         PYTEST_ADDOPTS="-k 'cuda_gives or cuda_solve'",
     )
     assert done.returncode == 0, report + done.stderr
-    assert "Steps: 11 passed, 0 failed or unfinished, 5 not run." in report
+    assert "Steps: 13 passed, 0 failed or unfinished, 5 not run." in report
     first = ["build", "device", "conformance suite", "model test", "stand-in's guesses", "decoder"]
     assert list(rows)[:6] == first
     summary = report[report.index("- Host: ") : report.index("\n\n## ")]
@@ -79,10 +81,12 @@ def test_every_part_that_the_stand_in_can_carry_passes(gpu_check):
     assert rows["tests/python/test_cg_example.py"] == ("passed", "1 passed")
     verdicts = re.findall(r"^(\S.*?) +(?:\d+\.\d+ +){4}([a-zA-Z ]+)$", report, re.MULTILINE)
     first_race = [(way, "the same") for way in ("eager", "hand-written CUDAGraph", "relaunch")]
-    assert verdicts == [*first_race, *first_race, ("torch.compile", "not compared")]
-    assert re.fullmatch(r"tokens/s: eager \d+, .*, torch.compile \d+", rows["decoder"][1])
-    assert "relaunch replayed 13 of 15 steps" in report
-    assert "left 0 of its graphs without a CUDA graph" in report
+    assert verdicts == [*first_race, *first_race, ("torch.compile", "not compared")] * 3
+    for part, unit in ("decoder", "tokens"), ("training", "steps"), ("generate", "tokens"):
+        assert re.fullmatch(rf"{unit}/s: eager \d+, .*, torch.compile \d+", rows[part][1])
+    counts = re.findall(r"relaunch replayed (\d+) of (\d+) steps", report)
+    assert counts == [("XX", "15"), ("XX", "24"), ("XX", "15")]
+    assert report.count("left 0 of its graphs without a CUDA graph") == 3
 
 
 def test_a_machine_without_a_device_fails_at_once_and_says_why(gpu_check):
@@ -193,23 +197,23 @@ def test_a_command_that_hangs_is_ended_with_its_children_and_no_other_begins(tmp
 def test_the_decoders_table_names_a_way_that_once_gave_other_tokens(capsys):
     class Scripted:
         def __init__(self, *runs):
-            self.generate = iter(runs).__next__
+            self.run = iter(runs).__next__
 
     contenders = {
         "eager": Scripted(([1, 2], 10), ([1, 2], 30)),
         "right": Scripted(([1, 2], 50), ([1, 2], 70)),
         "stale": Scripted(([1, 2], 90), ([1, 1], 90)),
     }
-    results = module("decoder").race(contenders, 2)
+    results = module("races").race(contenders, 2, "tokens/s", "tokens")
     assert results == {"eager": (20, True), "right": (60, True), "stale": (90, False)}
     assert re.search(r"right +60.0 +50.0 +70.0 +3.00  the same", capsys.readouterr().out)
 
 
 def test_other_tokens_in_the_decoders_second_race_are_a_fault_unless_they_are_compiled():
-    decoder = module("decoder")
-    right, wrong = decoder.Result(20, True), decoder.Result(50, False)
-    races = [{"relaunch": right}, {"relaunch": wrong, "torch.compile": wrong}]
-    assert decoder.sum_up(races) == (
+    races = module("races")
+    right, wrong = races.Result(20, True), races.Result(50, False)
+    results = [{"relaunch": right}, {"relaunch": wrong, "torch.compile": wrong}]
+    assert races.sum_up(results, "tokens/s", "tokens") == (
         "tokens/s: relaunch 50, torch.compile 50; torch.compile gave other tokens",
         ["relaunch gave other tokens"],
     )

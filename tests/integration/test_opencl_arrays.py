@@ -120,7 +120,8 @@ def test_every_part_of_an_array_is_in_the_key():
         for call in calls:
             got, expected = step(*call), step.__wrapped__(*call)
             assert same_bits(got, expected) and got.strides == expected.strides
-    assert step.stats().graphs == step.stats().replays == len(calls)
+    # Only (x, 2) and (y, 2) differ in nothing but their buffers, and so share a graph.
+    assert (step.stats().graphs, step.stats().replays) == (len(calls) - 1, len(calls) + 2)
 
 
 def test_arguments_are_not_kept_alive_and_a_handle_that_comes_back_is_the_new_buffer():

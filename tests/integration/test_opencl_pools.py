@@ -150,9 +150,9 @@ def test_pooled_arguments_go_back_to_their_pool_and_replay_when_they_return(pool
     assert step.stats().replays == 3
 
 
-def test_a_result_that_is_fed_back_settles_on_two_graphs(pool):
+def test_a_result_that_is_fed_back_needs_one_graph(pool):
     step = relaunch.graphed(lambda x: (x + x) - x)
     x = full(1, pool)
     for _ in range(100):
         x = step(x)
-    assert holds(x, 1) and step.stats().graphs == 2 and step.stats().replays > 90
+    assert holds(x, 1) and step.stats().graphs == 1 and step.stats().replays == 98

@@ -1,13 +1,16 @@
-"""examples/tensor_parallel, and ranks that share a collective."""
+"""examples/tensor_parallel and examples/train, and ranks that share a collective."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 import torch
 import torch.distributed as dist
-from torch_helpers import EXAMPLES, example
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch_helpers import EXAMPLES, example, new, same_as_eager, warns
+from training_helpers import batches, loss_of, mlp, state_of
 
 import relaunch
 
@@ -89,3 +92,80 @@ def test_a_host_collective_that_is_no_break_is_refused(one_torch_rank):
     step, x = relaunch.graphed(lambda x: dist.all_reduce(x)), torch.ones(1)
     with pytest.warns(relaunch.GraphWarning, match="allreduce_ on the CPU"):
         step(x)
+
+
+def test_gloo_on_the_device_is_refused_before_a_capture_can_send_anything(
+    torch_values, one_torch_rank
+):
+    group, x = dist.new_group(backend="gloo"), new(1)
+    step = relaunch.graphed(lambda x: dist.all_reduce(x.add_(1), group=group))
+    with warns("allreduce_ goes through the host"):
+        for _ in range(3):
+            step(x)
+    assert (x.tolist(), step.stats().captures) == ([4] * 4, 0)
+
+
+@pytest.fixture
+def ddp(torch_values, one_torch_rank, standin, monkeypatch):
+    """The fake process group gives DistributedDataParallel no result, so a hook has to."""
+
+    class Hooked(torch.nn.parallel.DistributedDataParallel):
+        def __init__(self, model):
+            super().__init__(model)
+            self.register_comm_hook(None, noop_hook)
+
+    monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", Hooked)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        yield Hooked
+
+
+@pytest.mark.filterwarnings("error::relaunch.GraphWarning")
+def test_the_training_example_replays_and_learns(torch_values, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["main.py", "--steps=30"])
+    with torch.cuda.stream(torch.cuda.current_stream()), pytest.raises(SystemExit, match="^0$"):
+        example("train").main()
+    pattern = r"on cuda:0 the loss went from (.*) to (.*), as it did eagerly; (\d+) of 30 steps"
+    first, last, replays = map(float, re.match(pattern, capsys.readouterr().out).groups())
+    assert last < first / 2 and replays >= 20
+
+
+@pytest.mark.filterwarnings("error::relaunch.GraphWarning")
+def test_the_training_example_replays_under_distributed_data_parallel(ddp):
+    train, device = example("train").train, torch.device("cuda", 0)
+    losses, step, _ = train(relaunch.graphed, 24, device)
+    assert torch.equal(losses, train(lambda step: step, 24, device)[0])
+    assert step.stats().replays >= 5
+
+
+def test_the_training_example_runs_on_two_ranks_over_gloo():
+    lines = torchrun(EXAMPLES / "train/main.py", "--cpu", "--steps=16")
+    assert len(set(lines)) == 2
+    assert all("as it did eagerly; 0 of 16 steps replayed" in line for line in lines)
+
+
+def ddp_program(ddp, plain_steps, count):
+    def program(graphed):
+        model = ddp(mlp())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        def plain(x, target):
+            optimizer.zero_grad()
+            loss_of(model(x), target).backward()
+            optimizer.step()
+
+        step = graphed(plain)
+        for number, batch in enumerate(batches(count)):
+            (plain if number in plain_steps else step)(*batch)
+        yield state_of(model)
+
+    return program
+
+
+def test_the_steps_that_distributed_data_parallel_times_run_eagerly(ddp):
+    with warns("first 11 steps"):
+        assert same_as_eager(ddp_program(ddp, (), 40)).replays >= 10
+
+
+@pytest.mark.filterwarnings("error::relaunch.GraphWarning")
+def test_a_plain_step_may_follow_a_capture_of_the_hundredth(ddp):
+    assert same_as_eager(ddp_program(ddp, {*range(97), 103, 104}, 107)).replays >= 4

@@ -1,7 +1,7 @@
 #include "graphed/torch_mode.h"
 
 enum { FRAMEWORK, GRAD_IS_ENABLED, IN_INFERENCE_MODE, IN_ANY_AUTOCAST, CURRENT_STREAM, GIVEN };
-enum { MODE_GRAD, MODE_NO_GRAD, MODE_INFERENCE }; /* as in _torch.py */
+enum { MODE_GRAD, MODE_NO_GRAD, MODE_INFERENCE }; /* as in the adapter's `enter` */
 
 static PyObject *given, *requires_grad;
 

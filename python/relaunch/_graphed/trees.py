@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -186,4 +187,7 @@ def _visit(
     kind, items, join = parts
     form.append((kind, len(items)))
     builders = [_visit(item, parts_of, leaves, form, depth + 1) for item in items]
+    if all(build is next for build in builders):
+        count = len(builders)
+        return lambda source: join([*itertools.islice(source, count)])
     return lambda source: join([build(source) for build in builders])

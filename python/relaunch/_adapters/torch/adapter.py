@@ -35,6 +35,8 @@ _in_inference_mode = torch.is_inference_mode_enabled
 _in_any_autocast = torch._C._is_any_autocast_enabled
 _any_requires_grad = torch._C._any_requires_grad
 _torchs_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # A CPU build lacks it.
+_torchs_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+_new_on_device: Any = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _our_stream = _core.get_raw_stream
 # The index of each CUDA device on which PyTorch is known to have started.
 _ready: dict[_core.Device, int] = {}
@@ -118,6 +120,15 @@ def _hand_over(storages: list[Any], stream: Any) -> None:
         return  # It is an external stream, which may be gone by the time the memory is freed.
     for storage in storages:
         torch.empty(0, dtype=torch.uint8, device=stream.device).set_(storage).record_stream(stream)
+
+
+def _is_block(tensor: Any) -> bool:
+    """Whether a copy of its bytes is a copy of the tensor, and the extension can make that."""
+    is_bare = type(tensor) is torch.Tensor and not tensor.requires_grad and tensor.is_contiguous()
+    try:
+        return bool(is_bare and tensor.numel() and not tensor.is_neg() and _core._memory(tensor))
+    except (TypeError, ValueError, BufferError, RuntimeError):
+        return False
 
 
 def _after_replay(run: Run, wanted: Sequence[Callable[[], None] | None]) -> None:
@@ -324,11 +335,21 @@ class Torch(Adapter):
     def cloner(self, tensor: Any) -> Callable[[object], Any]:
         if tensor.is_cpu:
             return lambda _: self.clone(tensor)
-        index, clone = tensor.get_device(), tensor.clone
-        device = _cuda_device(index)
-        return lambda _: (
-            clone() if _torchs_stream(index) == _our_stream(device) else self.clone(tensor)
+        index, copy = tensor.get_device(), _core._copy
+        device, shape, strides, dtype = (
+            _cuda_device(index),
+            (*tensor.shape,),
+            tensor.stride(),
+            tensor.dtype,
         )
+
+        # One copy by the driver takes half the time of PyTorch's `clone`.
+        def clone_block(_: object) -> Any:
+            if _torchs_stream(index) == _our_stream(device) and _torchs_device() == index:
+                return copy(_new_on_device(shape, strides, dtype), tensor)
+            return self.clone(tensor)
+
+        return clone_block if _is_block(tensor) else lambda _: self.clone(tensor)
 
     def allocator(self, tensor: Any) -> Callable[[], tuple[Any, int]] | None:
         def allocate() -> tuple[Any, int]:

@@ -42,7 +42,9 @@ def _compile_graph(module: Any, example_inputs: Sequence[Any], **details: Any) -
     if set(getattr(compiled, "device_types", ())) == {"cuda"} and len(compiled.device_idxs) == 1:
         name = f"a compiled {'backward pass' if details.get('is_backward') else 'graph'}"
         device = f"cuda:{next(iter(compiled.device_idxs))}"
-        compiled.current_callable = _graphed(copy.copy(compiled), device, name)
+        plain = copy.copy(compiled)
+        plain.compiled_fn_runner = None  # Only the original may take that apart when it dies.
+        compiled.current_callable = _graphed(plain, device, name)
     return compiled
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -47,10 +48,10 @@ class Writes:
         counters = [_counter_of(each) for each in self.outside.values() if _counts_writes(each)]
 
         def count() -> None:
-            given: Sequence[Any] = _core._given_leaves() if places else ()
+            given = _core._given_leaves()
             _increment([given[at] for at in places] + counters)
 
-        return count if places or counters else None
+        return count if places else functools.partial(_increment, counters) if counters else None
 
 
 def copies_in_call() -> list[tuple[Any, Any]]:

@@ -16,7 +16,7 @@ from ... import _core
 from ..._graphed.guards.user_code import users_line
 from ..._reasons import Reason
 from ..protocol import OUTSIDE, Capture
-from . import dynamo, inductor
+from . import distributed, dynamo, inductor
 from .moved import MovedTensors
 from .pinned import PinnedCopies
 from .profile_hook import called_from, reporting_calls
@@ -45,6 +45,7 @@ _GENERATOR_CALLS = _names("get_state set_state get_offset set_offset initial_see
 _WAITS = _names("synchronize query _cuda_synchronize _accelerator_synchronizeDevice")
 _ASKS = _names("_cuda_isCurrentStreamCapturing is_capturing")
 _REPORTED = _GENERATOR_CALLS | _WAITS | _ASKS | _names("tolist numpy data_ptr")
+_ENTRY_NAMES = inductor.ENTRY_NAMES | {distributed.ENTRY_NAME}
 _WAITABLE = (torch.Stream, torch.Event, torch._C._CudaEventBase, type(torch._C))
 
 _COMPILERS = _names(
@@ -110,7 +111,7 @@ class Watcher:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         dynamo.keep_out()
-        calls = reporting_calls(_REPORTED, self._on_call, inductor.ENTRY_NAMES, self.on_compiled)
+        calls = reporting_calls(_REPORTED, self._on_call, _ENTRY_NAMES, self._on_entry)
         with _Mode(self), self._generated.reporting(self._on_compiled_allocation), calls:
             yield
         # Code that asks may well leave the read out of a capture, so the recording decides.
@@ -171,10 +172,16 @@ class Watcher:
             if reads and receiver.is_cpu and not self._is_constant(receiver):
                 self._refuse(Reason.HOST_CODE, f"the function reads a CPU tensor ({name})")
 
-    def on_compiled(self, frame: FrameType) -> None:
-        """A graph of Inductor's counts as one operation, beside any that it dispatches."""
+    def _on_entry(self, frame: FrameType) -> None:
         if not self._capture.active:
             return
+        if frame.f_code.co_name != distributed.ENTRY_NAME:
+            self._on_compiled(frame)
+        elif self._device and (text := distributed.before_step(frame, self._capture.recording)):
+            self._refuse(Reason.HOST_WAIT, text)
+
+    def _on_compiled(self, frame: FrameType) -> None:
+        """A graph of Inductor's counts as one operation, beside any that it dispatches."""
         if inductor.has_own_graphs(frame):
             text = 'the function is compiled with CUDA graphs of its own, as by "reduce-overhead"'
             self._capture.refuse(Reason.UNSUPPORTED, text, permanent=True)
@@ -284,6 +291,8 @@ class Watcher:
             others = [each for each in inputs if each is not pinned]
             used = devices if pinned is None else devices - {pinned.device}
             self._check_device_work(name, args, others, used)
+            if getattr(operator, "namespace", None) == "c10d":
+                self._check_collective(name, args)
         elif name not in _BLANK and name not in _MAYBE_VIEWS:
             self._check_host_work(name, operator, inputs)
         before = {tensor.untyped_storage().data_ptr() for tensor in inputs}
@@ -357,6 +366,10 @@ class Watcher:
                 f"{name} was launched on a stream that is outside the capture",
             )
         return None
+
+    def _check_collective(self, name: str, args: Sequence[Any]) -> None:
+        if self._device and distributed.is_on_host(args, self._device):
+            self._refuse(Reason.HOST_CODE, f"{name} goes through the host, unless it is NCCL's")
 
     def _check_host_work(self, name: str, operator: Any, inputs: list[Any]) -> None:
         """Refuses work on the CPU, except arithmetic on literals in a call that is on a device."""

@@ -43,7 +43,7 @@ def endangers_other_graphs() -> bool:
     """
     if _clear_for_stream():
         return False
-    captured, with_workspace = set(), set()
+    captured, with_workspace = set[int](), set[int]()
     for segment in torch.cuda.memory_snapshot():
         if any(pool := segment["segment_pool_id"]):
             captured.update(() if pool in AllocatorPool.handles else [segment["stream"]])
