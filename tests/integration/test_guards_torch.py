@@ -142,6 +142,7 @@ def test_a_custom_operator_is_followed():
     assert step.stats().replays == 2
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 @pytest.mark.parametrize("is_module", [False, True])
 def test_what_a_compiled_function_reads_is_guarded_and_our_own_code_is_not_compiled(is_module):
     @torch.no_grad()

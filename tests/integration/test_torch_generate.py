@@ -99,7 +99,7 @@ def test_the_cache_grows_to_the_next_size(name, monkeypatch):
         ("sliding", {"num_beams": 3}),
         ("t5", {"num_beams": 3}),
         ("t5", {"do_sample": True, "num_return_sequences": 2, "top_p": 0.9}),
-        ("sliding", {"repetition_penalty": 1.5, "eos_token_id": list(range(12))}),
+        ("sliding", {"repetition_penalty": 1.5, "eos_token_id": [*range(12)], "min_new_tokens": 4}),
     ],
 )
 def test_other_ways_of_choosing_tokens_replay(name, options):

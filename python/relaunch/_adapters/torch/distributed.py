@@ -1,4 +1,4 @@
-"""Finds the host's work in collectives and in DistributedDataParallel, before a capture meets it."""
+"""Finds host code in collectives and in DistributedDataParallel, before a capture meets it."""
 
 from __future__ import annotations
 

@@ -171,13 +171,13 @@ class Recorder:
                 graph.register_generator_state(generator)
         return graph
 
-    def _recover(self, graph: Any, pool: AllocatorPool, has_begun: bool) -> None:
+    def _recover(self, graph: Any, pool: AllocatorPool) -> None:
         pool.spoiled, has_ended = True, False
         if torch.cuda.is_current_stream_capturing():
             with contextlib.suppress(RuntimeError):
                 _end_capture(graph)
                 has_ended = True
-        if has_begun and not (has_ended or _FINDS_GENERATORS):
+        if not (has_ended or _FINDS_GENERATORS):
             has_ended = _end_again(graph, self._stream)
         graph.reset()
         if not (has_ended or _FINDS_GENERATORS):
@@ -203,7 +203,7 @@ class Recorder:
                 try:
                     graph.capture_begin(pool=pool.handle, capture_error_mode="thread_local")
                 except BaseException:
-                    self._recover(graph, pool, has_begun=False)
+                    self._recover(graph, pool)
                     raise
             self._open = graph, pool, cleanup.pop_all()
 
@@ -215,7 +215,7 @@ class Recorder:
             try:
                 _end_capture(graph)
             except BaseException:
-                self._recover(graph, pool, has_begun=True)
+                self._recover(graph, pool)
                 raise
             finally:
                 workspaces.drop(self._stream)

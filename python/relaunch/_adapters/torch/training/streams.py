@@ -43,7 +43,9 @@ def backward_on_this_thread(is_recording: bool) -> Iterator[None]:
 
 
 def explain_failure(error: BaseException) -> str | None:
-    if _CAN_OVERRIDE or not isinstance(error, RuntimeError) or "legacy stream" not in str(error):
+    if _CAN_OVERRIDE or not isinstance(error, RuntimeError):
+        return None
+    if "cudaErrorStreamCaptureImplicit" not in str(error) and "legacy stream" not in str(error):
         return None
     return (
         "an earlier loss or DistributedDataParallel keeps the parameters on the default stream: "
