@@ -30,7 +30,7 @@ typedef struct {
   uint64_t moving;           /* the tensors that have been seen to move */
   rln_stream moving_stream;  /* of the last member that is for one stream */
   rlni_varying pinned;
-  uint32_t new_keys_in_a_row;
+  uint32_t misses; /* calls after the first that found no graph, up to a limit */
 } rlni_family;
 
 typedef struct rlni_entry {

@@ -3,9 +3,9 @@
 #include "graph/retire.h"
 
 enum {
-  /* A copy costs time on every call, and an allocator often goes round a few addresses. So tensors
-   * are copied only after this many calls in a row have had new ones. */
-  NEW_ADDRESSES_BEFORE_COPY = 3,
+  /* A copy costs time on every call, and an allocator often goes round a few addresses. So a tensor
+   * is copied only if its address is new after this many calls have found no graph. */
+  MISSES_BEFORE_COPY = 3,
   MAX_INSTANCES = 16
 };
 
@@ -91,10 +91,10 @@ static rlni_entry *find_in(rlni_miss *self, rlni_family *family) {
   rlni_entry *entry = moving.tensors ? find_moving(self, family, moving) : NULL;
   const bool is_refused = entry && is_paused(self->cache, entry);
   if (!entry || is_refused) entry = find_key(self, fixed, 0);
-  if (entry) family->new_keys_in_a_row = 0;
+  const bool has_graph = entry && entry->state == RLNI_KEY_CAPTURED;
+  family->misses += !has_graph && family->misses < MISSES_BEFORE_COPY;
   if (entry || is_refused || self->cache->sealed) return entry;
-  const bool is_due =
-      self->backend->patches_launches || ++family->new_keys_in_a_row >= NEW_ADDRESSES_BEFORE_COPY;
+  const bool is_due = self->backend->patches_launches || family->misses == MISSES_BEFORE_COPY;
   if (is_due && family->latest) family->moving |= moved_since(self, family->latest) & may_move;
   moving.tensors = rlni_whole_groups(variables, family->moving & may_move);
   entry = moving.tensors ? find_moving(self, family, moving) : NULL;

@@ -85,7 +85,8 @@ def test_every_part_that_the_stand_in_can_carry_passes(gpu_check):
     for part, unit in ("decoder", "tokens"), ("training", "steps"), ("generate", "tokens"):
         assert re.fullmatch(rf"{unit}/s: eager \d+, .*, torch.compile \d+", rows[part][1])
     counts = re.findall(r"relaunch replayed (\d+) of (\d+) steps", report)
-    assert counts == [("XX", "15"), ("XX", "24"), ("XX", "15")]
+    assert [calls for _, calls in counts] == ["15", "24", "15"]
+    assert all(int(replays) >= int(calls) - 6 for replays, calls in counts)
     assert report.count("left 0 of its graphs without a CUDA graph") == 3
 
 

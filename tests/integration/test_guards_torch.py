@@ -1,6 +1,7 @@
 """Guards on PyTorch's modules and tensors, checked by value."""
 
 import inspect
+import warnings
 import weakref
 
 import pytest
@@ -142,7 +143,6 @@ def test_a_custom_operator_is_followed():
     assert step.stats().replays == 2
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 @pytest.mark.parametrize("is_module", [False, True])
 def test_what_a_compiled_function_reads_is_guarded_and_our_own_code_is_not_compiled(is_module):
     @torch.no_grad()
@@ -154,7 +154,9 @@ def test_what_a_compiled_function_reads_is_guarded_and_our_own_code_is_not_compi
             model.scale = 1.0 if model.steps_done < 5 else 2.0
             yield step(x)
 
-    torch.compiler.reset()
+    with warnings.catch_warnings():  # PyTorch 2.11's compiler imports its own deprecated code.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.compiler.reset()
     frames = torch._dynamo.utils.counters["frames"]
     before = frames["total"]
     assert same_as_eager(program).replays >= 4

@@ -44,6 +44,13 @@ def test_addresses_that_come_back_are_not_copied():
     assert step.stats().graphs == 2 and "copied" not in step.explain()
 
 
+def test_addresses_that_come_only_twice_are_copied():
+    step, every = relaunch.graphed(lambda x: x * 2), [new(number) for number in range(8)]
+    order = [first + offset for first in range(0, 8, 2) for offset in (0, 1, 0, 1)]
+    assert [read(step(every[at])) for at in order] == [2 * at for at in order]
+    assert step.stats().replays >= len(order) - 6
+
+
 WRAPS = {
     "itself": (lambda x: x, lambda x: x),
     "in a list": (lambda x: [x], lambda given: given[0]),

@@ -66,6 +66,21 @@ def test_a_block_replays(options):
     assert (stats.replays, stats.calls, stats.graphs, stats.mismatches) == (REPLAYS, STEPS, 1, 0)
 
 
+def test_a_block_replays_on_activations_wherever_the_allocator_puts_them():
+    def program(graphed):
+        stem, body, losses = nn.Linear(4, 4).cuda(), mlp(), []
+        optimizer = optim.SGD([*stem.parameters(), *body.parameters()], lr=0.1)
+        block = graphed(body)
+        for x, target in batches(20):
+            optimizer.zero_grad()
+            losses.append(loss_of(block(stem(x)), target))
+            losses[-1].backward()
+            optimizer.step()
+        yield losses, state_of(stem), state_of(body)
+
+    assert same_as_eager(program).replays >= 12
+
+
 def test_a_block_replays_on_any_stream(any_torch_stream):
     assert train().replays == REPLAYS
 

@@ -459,7 +459,6 @@ def test_a_step_on_a_parameter_that_is_an_argument_runs_eagerly():
         assert same_as_eager(program).replays == 0
 
 
-@pytest.mark.filterwarnings("ignore:The AccumulateGrad node's stream")
 def test_a_loss_from_before_the_step_may_stay_alive():
     def program(graphed):
         model = mlp()
@@ -471,5 +470,5 @@ def test_a_loss_from_before_the_step_may_stay_alive():
     if torch.__version__ >= (2, 16):
         assert same_as_eager(program).replays == STEPS - 3
     else:
-        with warns("detach the losses that you keep"):
+        with pytest.warns(UserWarning, match="AccumulateGrad"), warns("detach the losses"):
             same_as_eager(program)
