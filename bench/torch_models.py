@@ -16,6 +16,7 @@ os.environ |= {"TRITON_LIBCUDA_PATH": str(BUILD / "standin"), "TORCHINDUCTOR_COM
 
 import torch  # noqa: E402
 import transformers  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import relaunch  # noqa: E402
 
@@ -146,6 +147,17 @@ def decode_rows(llama):
     yield row(f"{name} (stand-in)", '`torch.compile(mode="reduce-overhead")`', 0.25, samples)
 
 
+class Unchanged(TorchDispatchMode):
+    """The least that watching PyTorch's operations from Python can cost."""
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        return operator(*args, **kwargs or {})
+
+
 def capture_rows(llama):
     def ours():
         graphed = relaunch.graphed(llama.model)
@@ -166,10 +178,15 @@ def capture_rows(llama):
         _kept = function()
         return time.perf_counter_ns() - start
 
-    samples = {"ours": [], "peer": []}
+    def watched_by_hand():
+        with Unchanged():
+            return by_hand()
+
+    samples = {"ours": [], "peer": [], "floor": []}
     for _ in range(CAPTURES):
         samples["peer"].append(elapsed(by_hand))
         samples["ours"].append(elapsed(ours))
+        samples["floor"].append(elapsed(watched_by_hand))
     name = f"PyTorch: the warm-up and capture of a {LAYERS}-layer Llama (stand-in)"
     yield row(name, "a warm-up and a `CUDAGraph`", 3, samples)
 

@@ -14,6 +14,7 @@ __all__ = [
     "ReplayOrder",
     "Tracer",
     "_add_break",
+    "_bump_versions",
     "_call_noting_arrays",
     "_call_untraced",
     "_current_leaves",
@@ -141,6 +142,7 @@ def _run_control(
 def _memory(value: object, /) -> tuple[int, int, bool, Any] | None: ...
 def _deliver(tensor: Any, first: int, end: int, /) -> Any: ...
 def _use_torch_mode(framework: object, /, *functions: Callable[..., object]) -> None: ...
+def _bump_versions(function: int, tensors: bytes, owner: object, /) -> None: ...
 def _profile_hook(
     native_names: frozenset[str],
     python_names: frozenset[str],

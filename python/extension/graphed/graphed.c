@@ -12,6 +12,7 @@
 #include "graphed/profile.h"
 #include "graphed/stack.h"
 #include "graphed/torch_mode.h"
+#include "graphed/torch_versions.h"
 #include "graphed/tracer.h"
 #include "runtime/device.h"
 #include "tensor/values.h"
@@ -121,6 +122,7 @@ static PyMethodDef functions[] = {
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_VARARGS, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
+    {"_bump_versions", RLNP_METHOD(rlnp_bump_versions), METH_FASTCALL, NULL},
     {0}};
 
 int rlnp_graphed_init(PyObject *module) {

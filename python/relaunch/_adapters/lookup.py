@@ -30,10 +30,10 @@ def loaded() -> list[Adapter]:
 
 def adapter_of(value: object) -> Adapter:
     cls = type(value)
-    for adapter in loaded():
+    for adapter in [*_adapters.values()]:
         if adapter.owns(cls):
             return adapter
-    return _ANY_OTHER
+    return next((adapter for adapter in loaded() if adapter.owns(cls)), _ANY_OTHER)
 
 
 def memory_of(value: object) -> Memory | None:

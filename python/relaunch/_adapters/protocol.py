@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Capture(Protocol):
     def use(self, position: int, begin: int, end: int, on_host: bool, owner: object, /) -> int:
         """Adds memory to the last launch, and keeps `owner` alive unless it is an argument's."""
 
-    def scalar(self, position: int, value: int | float | str, /) -> None: ...
+    def scalar(self, position: int, value: Hashable, /) -> None: ...
     def new(self, begin: int, end: int, on_host: bool, blank: bool, counted: bool, /) -> None:
         """Reports memory that the run has just made.
 

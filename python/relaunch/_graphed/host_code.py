@@ -18,7 +18,7 @@ from .._adapters.protocol import ARGUMENT, OUTSIDE, Capture
 from .._reasons import Reason
 from .guards import libraries, values
 from .guards.calls import IGNORING, STORING, NativeCall
-from .guards.classes import is_a
+from .guards.classes import cached_by_class, is_a
 from .guards.libraries import Policy, names
 from .guards.steps import MISSING
 from .guards.tree import Tree
@@ -70,8 +70,13 @@ def numpy_api() -> object:
     return None
 
 
+@cached_by_class
+def _is_ndarray_class(cls: type) -> bool:
+    return values.inherits(cls, "numpy", "ndarray")
+
+
 def _is_ndarray(value: object) -> bool:
-    return values.inherits(type(value), "numpy", "ndarray")
+    return _is_ndarray_class(type(value))
 
 
 def _takes_element(array: Any, index: object) -> bool:
@@ -95,7 +100,9 @@ class HostCode:
         self._is_mild = is_mild
 
     def _is_tensor(self, value: object) -> bool:
-        return type(value) not in values.ATOMS and values.category(value) is Category.TENSOR
+        return (
+            type(value) not in values.ATOMS and values.category_of(type(value)) is Category.TENSOR
+        )
 
     def _is_array(self, value: object) -> bool:
         """The tensors of a framework, and our own, report what the host does with them."""

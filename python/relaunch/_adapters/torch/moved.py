@@ -15,12 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from ... import _core
 from ..protocol import ARGUMENT, Capture
+from .operators import Operator, tensors_in
 from .tensors import PLAIN_TYPES, is_plain, span
-
-# These look past a tensor's elements, or change where they are.
-_LOCATING = ("as_strided", "is_set_to", "resize", "set_", "_reshape_alias", "_resize_output")
-# These write their running statistics, although their schemas do not say so.
-_NORMS = ("batch_norm", "instance_norm")
 
 
 def _is_usual(tensor: Any) -> bool:
@@ -40,20 +36,26 @@ class MovedTensors:
                 torch.from_dlpack(buffer.__dlpack__(stream=-1)).untyped_storage()
                 for _, buffer in copies
             ]
+        self.has_copies = bool(copies)
         self._stand_ins: list[tuple[Any, Any, int]] = []
         self._leaves = {id(each): each for each in _core._current_leaves() if _is_usual(each)}
         for leaf in self._leaves.values():
             capture.allow_copy(*span(leaf))
 
-    def _in_buffer(self, tensor: Any) -> Any:
-        """The same view of the buffer, if the tensor is in memory that is copied."""
-        if not tensor.is_cuda or not tensor.numel():
-            return tensor
+    def _copy_at(self, tensor: Any) -> int | None:
+        """Which of the copies the tensor is in, if any."""
+        if not self.has_copies or not tensor.is_cuda or not tensor.numel():
+            return None
         begin, end = span(tensor)
         index = bisect.bisect_right(self._begins, begin) - 1
-        if index < 0 or end > self._begins[index] + self._storages[index].nbytes():
+        is_inside = index >= 0 and end <= self._begins[index] + self._storages[index].nbytes()
+        return index if is_inside else None
+
+    def _in_buffer(self, tensor: Any) -> Any:
+        """The same view of the buffer, if the tensor is in memory that is copied."""
+        if (index := self._copy_at(tensor)) is None:
             return tensor
-        offset, rest = divmod(begin - self._begins[index], tensor.element_size())
+        offset, rest = divmod(tensor.data_ptr() - self._begins[index], tensor.element_size())
         if rest or not _is_usual(tensor):
             return tensor  # The core notices that the recording used the caller's own memory.
         with torch.inference_mode(False):
@@ -62,19 +64,17 @@ class MovedTensors:
 
     def stand_ins(self) -> dict[int, Any]:
         """Buffers to pass in place of arguments, by id. Compiled code reaches no dispatcher."""
-        for leaf in self._leaves.values() if self._begins else ():
+        for leaf in self._leaves.values() if self.has_copies else ():
             is_bare = type(leaf) is torch.Tensor and not leaf.requires_grad and not vars(leaf)
             if is_bare and (buffer := self._in_buffer(leaf)) is not leaf:
                 self._stand_ins.append((leaf, buffer, buffer._version))
         return {id(leaf): buffer for leaf, buffer, _ in self._stand_ins}
 
-    def note_operation(self, name: str, operator: Any, inputs: Sequence[Any]) -> None:
-        is_ours = getattr(operator, "namespace", None) in ("aten", "prims")
-        changes_layout = torch.Tag.inplace_view in getattr(operator, "tags", ())
-        if not is_ours or changes_layout or name.startswith(_LOCATING):
+    def note_operation(self, operator: Operator, inputs: Sequence[Any]) -> None:
+        if operator.needs_addresses:
             for tensor in filter(is_plain, inputs):
                 self._capture.pin(*span(tensor))
-        elif any(norm in name for norm in _NORMS) and "backward" not in name:
+        elif operator.writes_statistics:
             for tensor in inputs[1:]:
                 self.note_write(tensor)
 
@@ -83,11 +83,17 @@ class MovedTensors:
             self._capture.note_use(*span(self._in_buffer(tensor)), True)
 
     def compute(
-        self, operator: Any, run: Callable[[Any, Any], Any], args: Any, kwargs: Any, may_view: bool
+        self,
+        operator: Any,
+        run: Callable[[Any, Any, list[Any]], Any],
+        args: Any,
+        kwargs: Any,
+        inputs: list[Any],
+        may_view: bool,
     ) -> Any:
         """Calls `run` with the buffers. The function itself never gets a view of one from here."""
-        if not self._begins:
-            return run(args, kwargs)
+        if all(self._copy_at(each) is None for each in inputs):
+            return run(args, kwargs, inputs)
         given: dict[int, tuple[Any, Any]] = {}
 
         def substitute(tensor: Any) -> Any:
@@ -95,7 +101,8 @@ class MovedTensors:
                 given[id(buffer)] = tensor, buffer
             return buffer
 
-        result = run(*tree_map_only(torch.Tensor, substitute, (args, kwargs)))
+        new_args, new_kwargs = tree_map_only(torch.Tensor, substitute, (args, kwargs))
+        result = run(new_args, new_kwargs, tensors_in((new_args, new_kwargs)))
         if may_view and any(_overlap(result, buffer) for _, buffer in given.values()):
             return operator(*args, **kwargs)
         if not given:

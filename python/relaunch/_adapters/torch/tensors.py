@@ -29,4 +29,5 @@ def is_wrapper(tensor: Any) -> bool:
 
 def is_plain(tensor: Any) -> bool:
     """Whether it is one strided block of memory."""
-    return tensor.layout == torch.strided and not tensor.is_nested and not is_wrapper(tensor)
+    is_strided = tensor.layout is torch.strided and not tensor.is_nested
+    return is_strided and (type(tensor) in PLAIN_TYPES or not is_wrapper(tensor))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,8 +12,10 @@ from typing import Any
 import torch
 
 from ... import _core
+from . import symbols
 
 _increment = torch._C._increment_version
+_BUMP_VERSION = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
 
 
 def _counts_writes(value: object) -> bool:
@@ -24,6 +28,15 @@ def _counter_of(tensor: Any) -> Any:
         counter = tensor.detach()
         counter.data = counter.new_empty(0)
     return counter
+
+
+def _incrementer(counters: list[Any]) -> Callable[[], None]:
+    """A decoder writes to a few tensors in each layer, so this can be much of a hit's time."""
+    bump = ctypes.cast(symbols.find("libtorch_cpu.so", _BUMP_VERSION), ctypes.c_void_p).value
+    if bump is None:
+        return functools.partial(_increment, counters)
+    tensors = array.array("Q", [each._cdata for each in counters]).tobytes()
+    return functools.partial(_core._bump_versions, bump, tensors, counters)
 
 
 class Writes:
@@ -46,12 +59,14 @@ class Writes:
         """What each replay has to call, if the run wrote to anything."""
         places = self.places()
         counters = [_counter_of(each) for each in self.outside.values() if _counts_writes(each)]
+        count_outside = _incrementer(counters)
 
         def count() -> None:
             given = _core._given_leaves()
-            _increment([given[at] for at in places] + counters)
+            _increment([given[at] for at in places])
+            count_outside()
 
-        return count if places else functools.partial(_increment, counters) if counters else None
+        return count if places else count_outside if counters else None
 
 
 def copies_in_call() -> list[tuple[Any, Any]]:

@@ -18,37 +18,29 @@ from ..._reasons import Reason
 from ..protocol import OUTSIDE, Capture
 from . import distributed, dynamo, inductor
 from .moved import MovedTensors
+from .operators import Operator, describe, leaves_of, names, tensors_in
 from .pinned import PinnedCopies
 from .profile_hook import called_from, reporting_calls
-from .tensors import is_plain, is_wrapper, span
+from .tensors import PLAIN_TYPES, is_plain, is_wrapper, span
 from .training.advice import about_optimizer
 from .training.watch import AutogradWatch
 from .versions import Writes
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_BLANK = _names("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 # The composite operations are here too, because inference mode does not decompose them.
-_HOST_READS = _names(
+_HOST_READS = names(
     "_local_scalar_dense item is_nonzero equal allclose nonzero nonzero_numpy argwhere "
     "masked_select bincount _unique _unique2 unique_dim unique_consecutive"
 )
-_TRANSFERS = _names("_to_copy to copy_ type_as")
-# PyTorch marks these as views, though they may copy.
-_MAYBE_VIEWS = _names("to reshape reshape_as flatten contiguous")
-_METADATA = _names("detach_ squeeze_ unsqueeze_ t_ transpose_ as_strided_ is_pinned record_stream")
+_TRANSFERS = names("_to_copy to copy_ type_as")
 
-_GENERATOR_CALLS = _names("get_state set_state get_offset set_offset initial_seed manual_seed seed")
-_WAITS = _names("synchronize query _cuda_synchronize _accelerator_synchronizeDevice")
-_ASKS = _names("_cuda_isCurrentStreamCapturing is_capturing")
-_REPORTED = _GENERATOR_CALLS | _WAITS | _ASKS | _names("tolist numpy data_ptr")
+_GENERATOR_CALLS = names("get_state set_state get_offset set_offset initial_seed manual_seed seed")
+_WAITS = names("synchronize query _cuda_synchronize _accelerator_synchronizeDevice")
+_ASKS = names("_cuda_isCurrentStreamCapturing is_capturing")
+_REPORTED = _GENERATOR_CALLS | _WAITS | _ASKS | names("tolist numpy data_ptr")
 _ENTRY_NAMES = inductor.ENTRY_NAMES | {distributed.ENTRY_NAME}
 _WAITABLE = (torch.Stream, torch.Event, torch._C._CudaEventBase, type(torch._C))
 
-_COMPILERS = _names(
+_COMPILERS = names(
     "torch._dynamo.convert_frame torch._inductor.compile_fx torch._inductor.runtime.benchmarking "
     "triton.testing"
 )
@@ -62,22 +54,10 @@ class NotCapturableError(RuntimeError):
     """Stops a recording before the step that would break it, or that would then happen twice."""
 
 
-def _leaves(value: object) -> Iterator[Any]:
-    if isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _leaves(item)
-    elif isinstance(value, dict):
-        yield from _leaves(list(value.values()))
-    else:
-        yield value
-
-
-def _tensors(value: object) -> list[Any]:
-    return [leaf for leaf in _leaves(value) if isinstance(leaf, torch.Tensor) and not leaf.is_meta]
-
-
 def _selects_by_mask(name: str, args: Sequence[Any]) -> bool:
-    return name == "index" and any(t.dtype in (torch.bool, torch.uint8) for t in _tensors(args[1]))
+    return name == "index" and any(
+        t.dtype in (torch.bool, torch.uint8) for t in tensors_in(args[1:2])
+    )
 
 
 class Watcher:
@@ -189,10 +169,10 @@ class Watcher:
                 raise NotCapturableError(text)
         if self._capture.refused or (call := self._generated.enter(frame)) is None:
             return
-        for tensor in _tensors(call.written):
+        for tensor in tensors_in(call.written):
             self._note_write(tensor)
-        name, inputs = "a compiled graph", _tensors(call.inputs)
-        if objection := self._autograd.on_operation(None, lambda: inputs):
+        name, inputs = "a compiled graph", tensors_in(call.inputs)
+        if objection := self._autograd.on_operation(None, inputs):
             self._refuse(Reason.NEEDS_AUTOGRAD, objection)
         if any(device.type == "cpu" for device in call.devices):
             text = f"{name} works on the CPU, and host code is not replayed"
@@ -206,52 +186,42 @@ class Watcher:
             self._note_new(tensor, True)
 
     def dispatch(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        capture = self._capture
-        if capture.active:
-            self._note_writes(operator, args, kwargs)
-            if objection := self._autograd.on_operation(operator, lambda: _tensors((args, kwargs))):
-                self._refuse(Reason.NEEDS_AUTOGRAD, objection)
-        if not capture.active or (capture.refused and capture.running):
+        capture, known = self._capture, describe(operator)
+        if not capture.active:
             return operator(*args, **kwargs)
-        inputs = _tensors((args, kwargs))
-        if any(map(is_wrapper, inputs)) and isinstance(operator, torch._ops.OpOverload):
-            return NotImplemented  # The wrapper makes plain operations, which come back here.
-        name = getattr(operator, "_opname", None) or operator.__name__
-        odd = next((t.layout for t in inputs if t.layout != torch.strided or t.is_nested), None)
-        if odd is not None:
-            self._refuse(
-                Reason.UNSUPPORTED,
-                f"{name} uses a sparse or nested tensor, whose memory cannot be followed",
-            )
+        name, inputs = known.name, tensors_in((*args, *kwargs.values()) if kwargs else args)
+        for place, parameter in known.written:
+            value = args[place] if place < len(args) else kwargs.get(parameter)
+            for tensor in filter(is_plain, tensors_in([value])):
+                self._note_write(tensor)
+        if objection := self._autograd.on_operation(operator, inputs):
+            self._refuse(Reason.NEEDS_AUTOGRAD, objection)
+        if capture.refused and capture.running:
             return operator(*args, **kwargs)
+        if not all(map(is_plain, inputs)):
+            if any(map(is_wrapper, inputs)) and isinstance(operator, torch._ops.OpOverload):
+                return NotImplemented  # The wrapper makes plain operations, which come back here.
+            if any(t.layout != torch.strided or t.is_nested for t in inputs):
+                text = f"{name} uses a sparse or nested tensor, whose memory cannot be followed"
+                self._refuse(Reason.UNSUPPORTED, text)
+                return operator(*args, **kwargs)
         is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
         if is_recorded and name != "detach" and (objection := self._autograd.on_use()):
             self._refuse(Reason.NEEDS_AUTOGRAD, objection)
-        if self._moved:
-            self._moved.note_operation(name, operator, inputs)
+        moved = self._moved
+        if moved and (known.needs_addresses or known.writes_statistics):
+            moved.note_operation(known, inputs)
         if name == "lift_fresh":
             self._on_literal(args[0])
-        elif name not in _METADATA and (
-            name in _MAYBE_VIEWS or not getattr(operator, "is_view", False)
-        ):
-            compute = functools.partial(self._compute, name, operator)
-            if not self._moved:
-                return compute(args, kwargs)
-            return self._moved.compute(operator, compute, args, kwargs, name in _MAYBE_VIEWS)
+        elif known.computes and moved and moved.has_copies:
+            compute = functools.partial(self._compute, known, operator)
+            return moved.compute(operator, compute, args, kwargs, inputs, known.may_view)
+        elif known.computes:
+            return self._compute(known, operator, args, kwargs, inputs)
         for tensor in inputs:
             if tensor.device == self._device:
                 self._keep(tensor)
         return operator(*args, **kwargs)
-
-    def _note_writes(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        schema = getattr(operator, "_schema", None)
-        if schema is None or not schema.is_mutable:
-            return
-        for place, parameter in enumerate(schema.arguments):
-            if parameter.alias_info and parameter.alias_info.is_write:
-                value = args[place] if place < len(args) else kwargs.get(parameter.name)
-                for tensor in filter(is_plain, _tensors(value)):
-                    self._note_write(tensor)
 
     def _note_write(self, tensor: Any) -> None:
         begin, end = span(tensor)
@@ -271,43 +241,49 @@ class Watcher:
         elif storage.resizable():  # Otherwise it is NumPy's memory, which can change.
             self._constants[storage.data_ptr()] = storage
 
+    def _devices_of(self, known: Operator, inputs: list[Any], values: Sequence[Any]) -> set[Any]:
+        devices = {tensor.device for tensor in inputs}
+        for value in values:
+            if type(value) is torch.device and value.type != "meta":
+                unnumbered = value.type == "cuda" and value.index is None
+                target = torch.device("cuda", torch.cuda.current_device()) if unnumbered else value
+                devices = {target} if known.is_blank else devices | {target}
+        return devices
+
     def _compute(
         self,
-        name: str,
+        known: Operator,
         operator: Any,
         args: Sequence[Any],
         kwargs: dict[str, Any],
+        inputs: list[Any],
     ) -> Any:
-        inputs = _tensors((args, kwargs))
-        devices = {tensor.device for tensor in inputs}
-        for value in (*args, *kwargs.values()):
-            if isinstance(value, torch.device) and value.type != "meta":
-                unnumbered = value.type == "cuda" and value.index is None
-                target = torch.device("cuda", torch.cuda.current_device()) if unnumbered else value
-                devices = {target} if name in _BLANK else devices | {target}
-        on_device = any(device.type != "cpu" for device in devices)
-        pinned = self._pinned_in(name, operator, args, kwargs, inputs) if on_device else None
+        name, values = known.name, (*args, *kwargs.values()) if kwargs else args
+        devices, pinned = self._devices_of(known, inputs, values), None
+        on_device = self._device in devices or any(device.type != "cpu" for device in devices)
         if on_device:
-            others = [each for each in inputs if each is not pinned]
+            if name in _TRANSFERS:
+                pinned = self._pinned_in(name, operator, args, kwargs, inputs)
+            others = inputs if pinned is None else [t for t in inputs if t is not pinned]
             used = devices if pinned is None else devices - {pinned.device}
-            self._check_device_work(name, args, others, used)
-            if getattr(operator, "namespace", None) == "c10d":
+            self._check_device_work(name, args, others, used, launches=not known.is_blank)
+            if known.namespace == "c10d":
                 self._check_collective(name, args)
-        elif name not in _BLANK and name not in _MAYBE_VIEWS:
-            self._check_host_work(name, operator, inputs)
-        before = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+        elif not known.is_blank and not known.may_view:
+            self._check_host_work(known, inputs)
+        before = [tensor.untyped_storage().data_ptr() for tensor in inputs]
         if pinned is None or self._capture.refused:
             result = operator(*args, **kwargs)
         else:
             result = self.pinned.run(name, operator, args, kwargs, pinned)
-        outputs = [t for t in _tensors(result) if is_plain(t)]
-        made = [t for t in outputs if t.untyped_storage().data_ptr() not in before]
-        if name in _MAYBE_VIEWS and made and not on_device:
-            self._check_host_work(name, operator, inputs)
-        for tensor in made:  # This comes first, since a tensor given as `out=` may have moved.
-            self._note_new(tensor, name in _BLANK)
+        # This comes before the trace, since a tensor given as `out=` may have moved.
+        for tensor in tensors_in([result]):
+            if is_plain(tensor) and tensor.untyped_storage().data_ptr() not in before:
+                if known.may_view and not on_device:
+                    self._check_host_work(known, inputs)
+                self._note_new(tensor, known.is_blank)
         if on_device and not self._capture.refused:
-            self._trace(name, (*args, *kwargs.values()), pinned)
+            self._trace(name, values, pinned)
         return result
 
     def _pinned_in(
@@ -319,17 +295,22 @@ class Watcher:
         inputs: list[Any],
     ) -> Any:
         """The pinned tensor that the operation copies from or to, if a replay can do the same."""
-        on_host = [each for each in inputs if each.is_cpu] if name in _TRANSFERS else []
+        on_host = [each for each in inputs if each.is_cpu]
         if len(on_host) != 1 or self._device is None or self._is_constant(on_host[0]):
             return None
         is_replayable = self.pinned.is_replayable(name, operator, args, kwargs, on_host[0])
         return on_host[0] if is_replayable else None
 
     def _check_device_work(
-        self, name: str, args: Sequence[Any], inputs: list[Any], devices: set[Any]
+        self,
+        name: str,
+        args: Sequence[Any],
+        inputs: list[Any],
+        devices: set[Any],
+        launches: bool = True,
     ) -> None:
         capture = self._capture
-        others = [device for device in devices if device.type != "cpu" and device != self._device]
+        others = [device for device in devices if device != self._device and device.type != "cpu"]
         if others:
             return self._refuse(
                 Reason.OUTSIDE_CAPTURE,
@@ -356,11 +337,7 @@ class Watcher:
                 Reason.LAUNCHES_DIFFER,
                 f"the function runs {name}, and its warm-up did not use PyTorch",
             )
-        if (
-            capture.recording
-            and name not in _BLANK
-            and not torch._C._cuda_isCurrentStreamCapturing()
-        ):
+        if capture.recording and launches and not torch._C._cuda_isCurrentStreamCapturing():
             self._refuse(
                 Reason.OUTSIDE_CAPTURE,
                 f"{name} was launched on a stream that is outside the capture",
@@ -371,14 +348,14 @@ class Watcher:
         if self._device and distributed.is_on_host(args, self._device):
             self._refuse(Reason.HOST_CODE, f"{name} goes through the host, unless it is NCCL's")
 
-    def _check_host_work(self, name: str, operator: Any, inputs: list[Any]) -> None:
+    def _check_host_work(self, known: Operator, inputs: list[Any]) -> None:
         """Refuses work on the CPU, except arithmetic on literals in a call that is on a device."""
-        random = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
-        if operator.namespace == "profiler":
+        if known.namespace == "profiler":
             return
-        if self._device is None or random or not all(map(self._is_constant, inputs)):
+        if self._device is None or known.is_random or not all(map(self._is_constant, inputs)):
             self._refuse(
-                Reason.HOST_CODE, f"PyTorch runs {name} on the CPU, and host code is not replayed"
+                Reason.HOST_CODE,
+                f"PyTorch runs {known.name} on the CPU, and host code is not replayed",
             )
 
     def _trace(self, name: str, values: Sequence[Any], pinned: Any) -> None:
@@ -386,15 +363,15 @@ class Watcher:
         self.digest = hash((self.digest, name))
         capture.launch(name)
         for position, value in enumerate(values, 1):
-            for leaf in _leaves(value):
-                if isinstance(leaf, torch.Tensor):
-                    self._trace_tensor(position, leaf, leaf is pinned)
-                elif isinstance(leaf, torch.Generator):
-                    self.generators[leaf._cdata] = leaf
-                elif isinstance(leaf, float) or (isinstance(leaf, int) and abs(leaf) < 1 << 63):
+            for leaf in (value,) if type(value) in PLAIN_TYPES else leaves_of((value,)):
+                if isinstance(leaf, float) or (isinstance(leaf, int) and abs(leaf) < 1 << 63):
                     capture.scalar(position, leaf)
+                elif isinstance(leaf, torch.Tensor):
+                    self._trace_tensor(position, leaf, leaf is pinned)
                 elif isinstance(leaf, (int, complex, str, torch.dtype, torch.memory_format)):
                     capture.scalar(position, str(leaf))
+                elif isinstance(leaf, torch.Generator):
+                    self.generators[leaf._cdata] = leaf
 
     def _trace_tensor(self, position: int, tensor: Any, is_pinned: bool) -> None:
         capture = self._capture
@@ -403,7 +380,7 @@ class Watcher:
             # The storage outlives `parameter.data = ...`; a temporary is the pool's to use again.
             outside = capture.classify(begin, end) == OUTSIDE
             capture.use(position, begin, end, False, tensor.untyped_storage() if outside else None)
-            capture.scalar(position, f"{tensor.dtype}{tensor.shape}{tensor.stride()}")
+            capture.scalar(position, (tensor.dtype, tensor.shape, tensor.stride()))
         elif tensor.is_cpu and tensor.numel() == 1:
             capture.scalar(position, repr(tensor.item()))
 
@@ -442,7 +419,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(operator, "namespace", None) in ("aten", "prims"):
+        if describe(operator).is_built_in:
             # A back end may implement these in Python, and its state is not the user's.
             return _core._call_untraced(self.watcher.dispatch, operator, args, kwargs or {})
         return self.watcher.dispatch(operator, args, kwargs or {})

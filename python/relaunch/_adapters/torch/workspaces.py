@@ -8,25 +8,20 @@ none when a capture begins, and the one that the capture makes is dropped when i
 from __future__ import annotations
 
 import ctypes
-import functools
-import os
-from collections.abc import Callable
+from typing import Any
 
 import torch
 
+from . import symbols
 from .pool import AllocatorPool
 
 _CLEAR_FOR_STREAM = "_ZN2at4cuda30clearCublasWorkspacesForStreamEP11CUstream_st"
 _LEAST_WORKSPACE = 128 << 10  # This is the smallest setting that cuBLAS documents.
 
 
-@functools.cache
-def _clear_for_stream() -> Callable[[ctypes.c_void_p], object] | None:
-    """PyTorch does not offer this to Python, and 2.11 does not have it."""
-    try:
-        return ctypes.PyDLL("libtorch_cuda.so", os.RTLD_NOLOAD)[_CLEAR_FOR_STREAM]
-    except (OSError, AttributeError):
-        return None
+def _clear_for_stream() -> Any:
+    """PyTorch 2.11 does not have it."""
+    return symbols.find("libtorch_cuda.so", _CLEAR_FOR_STREAM)
 
 
 def drop(stream: int) -> None:

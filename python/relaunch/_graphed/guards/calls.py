@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ... import _core
 from . import libraries, values
-from .classes import is_a
+from .classes import cached_by_class, is_a
 from .libraries import Policy, names
 from .mentions import APPENDING, REARRANGING, Mentions
 from .steps import MISSING, Kind, Read
@@ -248,6 +248,25 @@ class Calls:
             tree.whole(holder)
         else:
             tree.consume(holder.value)
+
+
+def is_frameworks_operation(call: NativeCall) -> bool:
+    """Whether it is PyTorch's native code, on nothing but its own tensors and plain numbers.
+
+    Most calls in a model are. They read nothing else, and the adapter sees what they do.
+    """
+    if type(call.callee) is types.FunctionType or call.package != "torch":
+        return False
+    is_function = call.receiver is MISSING
+    return all(
+        map(_is_plain_operand, map(type, call.args if is_function else (call.receiver, *call.args)))
+    )
+
+
+@cached_by_class
+def _is_plain_operand(cls: type) -> bool:
+    is_atom = cls in values.ATOMS and cls not in values.PLACEHOLDERS
+    return is_atom or values.inherits(cls, "torch", "Tensor", "dtype", "device")
 
 
 def _value_of_variable(variable: Any) -> object:

@@ -6,18 +6,19 @@ Their caches and counters are not the user's state, but some of their code reads
 
 from __future__ import annotations
 
-import enum
 import functools
 import os
 import sys
 from typing import Any
 
+from .classes import QuickEnum
 
-class Policy(enum.Enum):
-    USER = enum.auto()  # Everything that the code reads is guarded.
-    HELPER = enum.auto()  # What it reads of the user's objects is guarded, and its globals are not.
-    OPAQUE = enum.auto()  # It is treated as native code is, but it may call the user's functions.
-    HIDDEN = enum.auto()  # Neither it nor any function that it calls is followed.
+
+class Policy(QuickEnum):
+    USER = 1  # Everything that the code reads is guarded.
+    HELPER = 2  # What it reads of the user's objects is guarded, and its globals are not.
+    OPAQUE = 3  # It is treated as native code is, but it may call the user's functions.
+    HIDDEN = 4  # Neither it nor any function that it calls is followed.
 
 
 def names(text: str) -> frozenset[str]:

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 from ... import _core
 from . import caller, libraries, monitoring, probes, values
 from .bytecode import UnknownBytecodeError
-from .calls import Calls, NativeCall
+from .calls import Calls, NativeCall, is_frameworks_operation
 from .classes import is_a
 from .libraries import Policy
 from .steps import MISSING, Kind, Mode, Read
@@ -232,8 +232,9 @@ class Listener:
             read = self.tree.item(holder, key)
             if read and read.value is MISSING and is_a(container, collections.defaultdict):
                 self.writes.rearrange(holder, line_of(frame))  # It is about to add the key.
-        self.tree.consume_key(key)
-        self._host_code.indexing(container, key)
+        if type(container) is not dict or type(key) is not str:
+            self.tree.consume_key(key)
+            self._host_code.indexing(container, key)
 
     def write_item(self, frame: Frame, _: None, container: object, key: object) -> None:
         if holder := self.tree.known.get(id(container)):
@@ -259,6 +260,8 @@ class Listener:
             self.tree.has(holder, item)
         elif is_a(container, values.SEQUENCES) and is_a(item, values.CONTAINERS):
             self.tree.consume(container)
+        if type(container) is dict and type(item) is str:
+            return
         self.tree.consume_key(item)
         self._host_code.operation("`in`", container)
         if is_a(container, values.SEQUENCES):
@@ -307,8 +310,11 @@ class Listener:
         call = self.calls.native(callee, args)
         if call is None:
             return
-        self._resolve(id(frame), MISSING)  # The last call of this frame may have raised.
+        if self._awaited:
+            self._resolve(id(frame), MISSING)  # The last call of this frame may have raised.
         self.natives[f"{call.module}.{call.name}"] = None
+        if is_frameworks_operation(call):
+            return
         if self._pins:
             self._pins.call(call)
         self.calls.read(frame, call)
@@ -318,7 +324,8 @@ class Listener:
     def call_unpacked(self, frame: Frame, _: None, callee: object, *packed: Any) -> None:
         args: list[object] = []
         for each in packed:
-            self.iterate(frame, None, each)
+            if type(each) not in (tuple, dict) or id(each) in self.tree.known:
+                self.iterate(frame, None, each)
             if is_a(each, dict):
                 args += dict.values(each)
             else:

@@ -195,7 +195,8 @@ class GuardSets:
     ) -> None:
         described, places = steps.flatten(tree.reads, moving)
         labels = {place: read.label for read, place in places.items() if read.label is not None}
-        signature, known = _signature(described), list(self._groups.get(lookup.group, ()))
+        known = list(self._groups.get(lookup.group, ()))
+        signature = _signature(described) if known else None
         alike = [each for each in known if _signature(each.reads.steps) == signature]
         for step_list in (*alike, None):
             if step_list is None and len(known) >= _MAX_LISTS:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ... import _core
-from .classes import is_a
+from .classes import QuickEnum, is_a
 
 MISSING = _core._MISSING
 
@@ -15,7 +14,7 @@ CODE, DEFAULTS, KEYWORD_DEFAULTS = -1, -2, -3  # A function's other parts are it
 _PART_NAMES = {CODE: "__code__", DEFAULTS: "__defaults__", KEYWORD_DEFAULTS: "__kwdefaults__"}
 
 
-class Kind(enum.IntEnum):
+class Kind(QuickEnum):
     """What a step reads of its holder. These are the values of step_kind, in reads.c."""
 
     ARGUMENT = 0  # The call's argument at the key's index. It has no holder.
@@ -41,7 +40,7 @@ class Kind(enum.IntEnum):
     MOVING = 20  # It takes the place of a tensor's layout, and puts the tensor in the call's key.
 
 
-class Mode(enum.IntEnum):
+class Mode(QuickEnum):
     """What a step's words say of the value that it found."""
 
     UNCHECKED = 0
@@ -76,7 +75,7 @@ class Read:
     def __init__(self, kind: Kind, holder: Read | None, key: Any, value: Any) -> None:
         self.kind, self.holder, self.key, self.value = kind, holder, key, value
         self.mode = Mode.UNCHECKED
-        self.words: Sequence[int] = ()
+        self.words: tuple[int, ...] = ()
         self.children: dict[tuple[Kind, Any], Read] = {}
         self.label: str | None = None  # A variable's name, at which a path begins.
         self.in_key = False  # Whether the key of the call already has this value.
@@ -135,9 +134,9 @@ def _needed(reads: Sequence[Read]) -> set[Read]:
             needed.add(read)
             read = read.holder
 
-    for read in reads:
-        if read.mode is not Mode.UNCHECKED and read.kind is not Kind.ALIAS:
-            add(read)
+    needed.update(r for r in reads if r.mode is not Mode.UNCHECKED and r.kind is not Kind.ALIAS)
+    for holder in {read.holder for read in needed}:
+        add(holder)
     for read in reads:
         # Two arguments may be one object. That matters only if something was read through one.
         if read.kind is Kind.ALIAS and (read.key in needed or not read.in_key):
@@ -170,6 +169,8 @@ def flatten(
             continue
         if read.kind is Kind.ARGUMENT:
             add(read)
+        if not read.children:
+            continue
         # The reads of one holder lie together, so that one look at a dict's version skips them all.
         children = [c for c in read.children.values() if c.kind < Kind.ALIAS and c in needed]
         if is_a(read.value, dict) and any(c.kind is not Kind.TRUTH for c in children):

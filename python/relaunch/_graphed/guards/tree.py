@@ -28,7 +28,7 @@ MAX_READS = 1 << 18
 _SMALL = 256
 
 _NO_VALUE = frozenset({Kind.HAS, Kind.KEYS, Kind.LENGTH, Kind.TRUTH, Kind.LAYOUT})
-_OF_CONTENTS = frozenset(map(Kind, range(Kind.ITEM, Kind.TRUTH + 1)))
+_OF_CONTENTS = frozenset(range(Kind.ITEM, Kind.TRUTH + 1))
 
 
 def _bytes_of(value: Any) -> bytes:
@@ -95,9 +95,9 @@ class Tree:
     def read(self, holder: Read, kind: Kind, key: Any = None, label: str | None = None) -> Read:
         read = holder.children.get((kind, key))
         if read is None:
-            value, *words = _core._read(kind, Mode.BY_VALUE, holder.value, key)
+            value, first, second = _core._read(kind, Mode.BY_VALUE, holder.value, key)
             read = holder.children[kind, key] = Read(kind, holder, key, value)
-            read.words, read.label = words, label
+            read.words, read.label = (first, second), label
             read.in_key = holder.in_key and self._is_in_key(holder, kind, key)
             if not read.in_key:
                 read.mode = Mode.BY_VALUE
@@ -124,7 +124,7 @@ class Tree:
         value = read.value
         if value is MISSING or type(value) in ATOMS or read.kind in _NO_VALUE:
             return read
-        category = values.category(value)
+        category = values.category_of(type(value))
         if read.kind is Kind.CALL:
             self._add_result(read, category)
             return read
@@ -282,7 +282,7 @@ class Tree:
         if name == "__dict__":
             self._attributes(holder)
             return None
-        if values.category(owner) is Category.TENSOR:
+        if values.category_of(cls) is Category.TENSOR:
             adapter = adapter_of(owner)
             if name in adapter.changing_attributes:
                 if adapter.takes_over(owner, name, assigns):
@@ -292,9 +292,9 @@ class Tree:
                 self.read(holder, Kind.LAYOUT)  # It is unchecked, but shows if the run changes it.
             if (found is not MISSING and not assigns) or name in adapter.bookkeeping:
                 return None
-        elif class_attribute(type(found), "__set__") is not MISSING:
+        elif found is not MISSING and class_attribute(type(found), "__set__") is not MISSING:
             return self._through(holder, found, name)
-        elif values.inherits(cls, "_thread", "_local") or "weakref." in str(cls):
+        elif values.keeps_attributes_elsewhere(cls):
             return self._by_calling(holder, (getattr, name))
         attributes = self._attributes(holder)
         return self.item(attributes, name) if attributes else None
@@ -337,8 +337,8 @@ class Tree:
     def item(self, holder: Read, key: Any) -> Read | None:
         """Reads `holder[key]`, and gives its place, or None if it had to read more than one."""
         container = holder.value
-        if is_a(container, dict):
-            if values.is_plain_key(key):
+        if type(container) is dict or is_a(container, dict):
+            if type(key) is str or values.is_plain_key(key):
                 is_covered = holder in self._whole and (Kind.ITEM, key) not in holder.children
                 if not is_covered:
                     return self.read(holder, Kind.ITEM, key)
@@ -448,7 +448,7 @@ class Tree:
 
     def consume_key(self, key: object) -> None:
         """Reads an index, or a key that is hashed or compared."""
-        if is_a(key, CONTAINERS):
+        if type(key) is not str and is_a(key, CONTAINERS):
             self.consume(key)
 
     def consume(self, *given: object, with_attributes: bool = False) -> None:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import collections
-import enum
 import functools
 import sys
 import types
-import weakref
 from typing import Any
 
 from ... import _core
 from ..._adapters import lookup
 from . import libraries
-from .classes import is_a
+from .classes import QuickEnum, cached_by_class, is_a
 from .steps import MISSING, Kind, Mode
 
 PLACEHOLDERS = frozenset({_core.IntegerPlaceholder, _core.RealPlaceholder})
@@ -31,14 +29,14 @@ VIEWS: tuple[type, ...] = (
 _IMMUTABLE_TYPE = 1 << 8  # This is one of a type's flags.
 
 
-class Category(enum.Enum):
-    CONTAINER = enum.auto()
-    TENSOR = enum.auto()
-    BYTES = enum.auto()  # A scalar of NumPy's or of ctypes', or a struct of ctypes'.
-    FUNCTION = enum.auto()
-    WRAPPER = enum.auto()  # It calls a function that it has in a slot, as a bound method does.
-    BUILT_IN = enum.auto()
-    OBJECT = enum.auto()
+class Category(QuickEnum):
+    CONTAINER = 1
+    TENSOR = 2
+    BYTES = 3  # A scalar of NumPy's or of ctypes', or a struct of ctypes'.
+    FUNCTION = 4
+    WRAPPER = 5  # It calls a function that it has in a slot, as a bound method does.
+    BUILT_IN = 6
+    OBJECT = 7
 
 
 WRAPPED_PARTS: dict[type, tuple[str, ...]] = {
@@ -65,6 +63,7 @@ def is_immutable(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE)
 
 
+@cached_by_class
 def is_buffer(cls: type) -> bool:
     return (
         issubclass(cls, (bytearray, memoryview))
@@ -74,18 +73,12 @@ def is_buffer(cls: type) -> bool:
     )
 
 
-_categories: weakref.WeakKeyDictionary[type, Category] = weakref.WeakKeyDictionary()
-
-
-def category_of(cls: type) -> Category:
-    return _categories.get(cls) or _categories.setdefault(cls, _find_category(cls))
-
-
 def category(value: object) -> Category:
     return category_of(type(value))
 
 
-def _find_category(cls: type) -> Category:
+@cached_by_class
+def category_of(cls: type) -> Category:
     if issubclass(cls, CONTAINERS):
         return Category.CONTAINER
     if cls is types.FunctionType:
@@ -107,6 +100,12 @@ def _find_category(cls: type) -> Category:
     return Category.TENSOR if is_tensor else Category.OBJECT
 
 
+@cached_by_class
+def keeps_attributes_elsewhere(cls: type) -> bool:
+    """Whether it is a thread-local object, or a weak reference's proxy."""
+    return inherits(cls, "_thread", "_local") or "weakref." in type.__repr__(cls)
+
+
 def is_native_iterator(cls: type) -> bool:
     return type(class_attribute(cls, "__next__")) is types.WrapperDescriptorType
 
@@ -124,6 +123,7 @@ def has_native_items(cls: type) -> bool:
     return is_native and libraries.of_class(owner) is libraries.Policy.USER
 
 
+@cached_by_class
 def hidden_state_in(cls: type) -> str | None:
     """What objects of `cls` are, if they have state that changes and that no guard can read."""
     if inherits(cls, "_io", "_IOBase"):
@@ -156,6 +156,8 @@ def items_of(container: Any) -> list[Any]:
     """The keys and values, or the items, as they are stored."""
     if is_a(container, dict):
         return [*dict.keys(container), *dict.values(container)]
+    if type(container) is tuple:
+        return list(container)
     base: Any = next(base for base in CONTAINERS if is_a(container, base))
     return list(base.__iter__(container))
 

@@ -189,8 +189,10 @@ class Writes:
         for read in reads:
             if not read.holder or read.kind is Kind.ALIAS:
                 continue
-            new, *words = _core._read(read.kind, Mode.BY_VALUE, read.holder.value, read.key)
-            if words == read.words or (read.kind < Kind.LAYOUT and _is_remade(read.value, new)):
+            new, first, second = _core._read(read.kind, Mode.BY_VALUE, read.holder.value, read.key)
+            if (first, second) == read.words:
+                continue
+            if read.kind < Kind.LAYOUT and _is_remade(read.value, new):
                 continue
             where = self._places.get(read) or self._containers.get(read.holder)
             if where or not _is_librarys_own(read):

@@ -113,11 +113,11 @@ class AutogradWatch:
             return "the first call that needs autograd cannot be captured: make another first"
         return None
 
-    def on_operation(self, operator: Any, inputs: Callable[[], Sequence[Any]]) -> str | None:
+    def on_operation(self, operator: Any, inputs: Sequence[Any]) -> str | None:
         if operator is _UPDATE_SCALE:
             self._scalers.on_update()
         if self._routed:
-            self._log.addresses.update(each.data_ptr() for each in inputs() if is_plain(each))
+            self._log.addresses.update(each.data_ptr() for each in inputs if is_plain(each))
         node = _current_node()
         if node is None or node is self._outer_node:
             return None
