@@ -183,7 +183,7 @@ static binding *bind(const rlni_region *region, bool allocates, machine **fresh,
   self->allocates = allocates;
   self->device = region->device;
   self->cache = owner->cache;
-  self->last_hit = (rlni_last_hit){0};
+  self->last_hit = (rlni_last_hit){.has_repeated = false};
   self->vm = region->vm;
   rlni_object_retain_weak(region->func);
   watch_for_end(region->func);
