@@ -1,5 +1,7 @@
 #include "graphed/profile.h"
 
+#include <frameobject.h> /* Python.h leaves it out before CPython 3.11. */
+
 enum { NATIVE_NAMES, PYTHON_NAMES, REPORT, CHAINED, SETTINGS };
 enum { FRAME, EVENT, CALLEE, HOOK_ARGUMENTS };
 
