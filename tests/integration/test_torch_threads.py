@@ -17,19 +17,24 @@ pytestmark = [NO_WARNINGS, pytest.mark.usefixtures("cuda")]
 
 
 def test_threads_on_their_own_streams_share_a_function():
-    step, wrong = relaunch.graphed(lambda x: x.clone().clone()), []
+    step, wrong, replays = relaunch.graphed(lambda x: x.clone().clone()), [], []
+    # A call runs eagerly while another thread captures its key, so only the second round's count
+    # is certain.
+    round_ends = threading.Barrier(3, lambda: replays.append(step.stats().replays), timeout=60)
 
     def work(thread):
         with torch.cuda.stream(torch.cuda.Stream()):
             x = new()
-            wrong.extend(i for i in range(thread, 90, 3) if read(step(put(x, i))) != i)
+            for _ in range(2):
+                wrong.extend(i for i in range(thread, 90, 3) if read(step(put(x, i))) != i)
+                round_ends.wait()
 
     threads = [threading.Thread(target=work, args=(thread,)) for thread in range(3)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert (wrong, step.stats().replays) == ([], 84)
+    assert (wrong, replays[1] - replays[0]) == ([], 90)
 
 
 @pytest.mark.xfail(
