@@ -14,6 +14,7 @@ import sys
 import threading
 import types
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -521,13 +522,20 @@ def test_each_key_has_guards_of_its_own():
 
 @quietly
 def test_threads_each_see_their_own_thread_local():
-    local, results = threading.local(), {}
+    local, results, replays = threading.local(), {}, []
     step = relaunch.graphed(lambda y: add(local.rate, y))
+    # A call runs eagerly while another thread warms up or captures its key, which may last for a
+    # whole round. So each thread then makes a few calls alone, and the last round is counted.
+    alone = threading.Lock()
+    everyone = threading.Barrier(4, lambda: replays.append(step.stats().replays), timeout=60)
 
     def work(rate):
         local.rate, y = rate, np.zeros(1)
-        for _ in range(2000):
-            step(y)
+        for calls, turn in [(2000, nullcontext()), (5, alone), (2000, nullcontext())]:
+            with turn:
+                for _ in range(calls):
+                    step(y)
+            everyone.wait()
         results[rate] = y[0]
 
     threads = [threading.Thread(target=work, args=(float(rate),)) for rate in range(1, 5)]
@@ -538,8 +546,8 @@ def test_threads_each_see_their_own_thread_local():
         [thread.join() for thread in threads]
     finally:
         sys.setswitchinterval(interval)
-    assert results == {rate: 2000 * rate for rate in range(1, 5)}
-    assert step.stats().replays > 7000
+    assert results == {rate: 4005 * rate for rate in range(1, 5)}
+    assert replays[2] - replays[1] == 8000
 
 
 def test_a_trace_function_goes_on_getting_its_events():

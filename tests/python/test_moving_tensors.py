@@ -231,19 +231,24 @@ def test_queued_replays_keep_their_own_arguments():
 
 
 def test_threads_keep_their_own_arguments():
-    step, wrong = relaunch.graphed(doubled), []
+    step, wrong, replays = relaunch.graphed(doubled), [], []
+    # A thread that finds the graphs busy makes one more, in any round, and calls run eagerly
+    # meanwhile. Four threads need too few warm-ups and captures for every round to have one.
+    round_ends = threading.Barrier(4, lambda: replays.append(step.stats().replays), timeout=60)
 
     def work(start):
-        for value in range(start, start + 500):
-            if (step(np.full(4096, float(value))) != 2 * value).any():
-                wrong.append(value)
+        for first in range(start, start + 4000, 250):
+            for value in range(first, first + 250):
+                if (step(np.full(4096, float(value))) != 2 * value).any():
+                    wrong.append(value)
+            round_ends.wait()
 
-    threads = [threading.Thread(target=work, args=(1000 * index,)) for index in range(4)]
+    threads = [threading.Thread(target=work, args=(4000 * index,)) for index in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert not wrong and step.stats().replays > 1500
+    assert (wrong, np.diff(replays).max()) == ([], 4 * 250)
 
 
 def test_the_graph_keeps_no_argument_or_result_alive():

@@ -36,18 +36,24 @@ fn queued_replays_of_one_graph_each_keep_their_own_tensor_and_number() -> Result
 #[test]
 fn threads_each_keep_their_own_arguments() -> Result<()> {
     let (cache, math) = (&cache_of(Parameter::new("t").dynamic::<f32>())?, &Math::new());
-    std::thread::scope(|scope| {
-        for first in [0_u16, 1000, 2000] {
-            scope.spawn(move || {
-                let tensors = [vector(&[0.0]), vector(&[0.0])];
-                for (t, to) in (first..first + 500).zip(tensors.iter().cycle()) {
-                    spread(cache, math, t.into(), to).unwrap();
-                    assert_eq!(read(to), [t.into()]);
-                }
-            });
-        }
-    });
-    assert!(cache.stats().replays > 750);
+    let round = || {
+        let before = cache.stats().replays;
+        std::thread::scope(|scope| {
+            for first in [0_u16, 1000, 2000] {
+                scope.spawn(move || {
+                    let tensors = [vector(&[0.0]), vector(&[0.0])];
+                    for (t, to) in (first..first + 500).zip(tensors.iter().cycle()) {
+                        spread(cache, math, t.into(), to).unwrap();
+                        assert_eq!(read(to), [t.into()]);
+                    }
+                });
+            }
+        });
+        cache.stats().replays - before
+    };
+    // A thread that finds the graphs busy makes one more, in any round, and calls run eagerly
+    // meanwhile. Three threads need too few warm-ups and captures for every round to have one.
+    assert_eq!((0..16).map(|_| round()).max(), Some(1500));
     Ok(())
 }
 
