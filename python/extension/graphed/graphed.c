@@ -30,6 +30,27 @@ static PyObject *given_leaves(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
   return rlnp_current_call ? rlnp_given_leaves(&rlnp_current_call->arguments) : PyList_New(0);
 }
 
+/* (a function, a tuple of places). It gets a list of the given leaves at those places. */
+static PyObject *call_with_given(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                 Py_ssize_t count) {
+  if (count != 2 || !PyTuple_Check(args[1]) || !rlnp_current_call) {
+    return PyErr_Format(PyExc_TypeError, "give a function and a tuple, during a graphed call");
+  }
+  const rlnp_arguments *arguments = &rlnp_current_call->arguments;
+  PyObject *leaves = PyList_New(PyTuple_GET_SIZE(args[1]));
+  for (Py_ssize_t i = 0; leaves && i < PyTuple_GET_SIZE(args[1]); i++) {
+    const size_t place = PyLong_AsSize_t(PyTuple_GET_ITEM(args[1], i));
+    if (place >= arguments->leaf_count) {
+      Py_DECREF(leaves);
+      return PyErr_Format(PyExc_IndexError, "the call has no leaf at that place");
+    }
+    PyList_SET_ITEM(leaves, i, Py_NewRef(arguments->leaves[place].object));
+  }
+  PyObject *result = leaves ? PyObject_CallOneArg(args[0], leaves) : NULL;
+  Py_XDECREF(leaves);
+  return result;
+}
+
 static PyObject *call_noting_arrays(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *function, *api, *handler = NULL;
   if (!PyArg_ParseTuple(args, "OO", &function, &api)) return NULL;
@@ -122,6 +143,7 @@ static PyMethodDef functions[] = {
     {"_memory", memory, METH_O, "The fields of a tensor's Memory, or None."},
     {"_deliver", rlnp_deliver_tensor, METH_VARARGS, "A tensor of a result, as the caller gets it."},
     {"_use_torch_mode", rlnp_torch_mode_use, METH_VARARGS, NULL},
+    {"_call_with_given", RLNP_METHOD(call_with_given), METH_FASTCALL, NULL},
     {"_bump_versions", RLNP_METHOD(rlnp_bump_versions), METH_FASTCALL, NULL},
     {0}};
 

@@ -220,8 +220,8 @@ class Run:
     unseen_bodies: set[Place] = dataclasses.field(default_factory=set)
     # What `prepare` wants the function to get in place of some arguments, by their ids.
     stand_ins: dict[int, Any] = dataclasses.field(default_factory=dict)
-    # An adapter may set this. Each replay then calls it with the leaves of the call's key.
-    after_replay: Callable[[Sequence[Any]], None] | None = None
+    # What each replay has to call before it makes its result. Adapters add to it.
+    after_replay: list[Callable[[], None]] = dataclasses.field(default_factory=list)
 
 
 class Adapter(Protocol):

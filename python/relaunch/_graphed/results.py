@@ -72,12 +72,17 @@ def _of_leaf(make: Callable[[Any], Any], place: int) -> Source:
     return lambda leaves: make(leaves[place])
 
 
-def _preceded(first: Source, make: Source) -> Source:
-    def both(leaves: Sequence[Any]) -> Any:
-        first(leaves)
-        return make(leaves)
+def _preceded(actions: Sequence[Callable[[], None]], plan: Any) -> Source:
+    """Runs the actions, and then gives what the plan would. See `Result` for its forms."""
+    make = operator.itemgetter(plan) if isinstance(plan, int) else plan if callable(plan) else None
+    constant = plan[0] if isinstance(plan, tuple) else None
 
-    return both
+    def run_and_make(leaves: Sequence[Any]) -> Any:
+        for action in actions:
+            action()
+        return make(leaves) if make else constant
+
+    return run_and_make
 
 
 def _is_number(value: object) -> bool:
@@ -321,7 +326,7 @@ def plan_result(
     elif form == [(tuple, len(leaves))] + [None] * len(leaves) and not any(p.source for p in parts):
         plan = (value,)
     if run.after_replay:
-        plan = _preceded(run.after_replay, make)
+        plan = _preceded(run.after_replay, plan)
     return Result(
         [plan, new_tensors] if new_tensors else plan,
         [part.value for part in parts if part.is_temporary],

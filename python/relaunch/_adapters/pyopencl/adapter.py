@@ -207,8 +207,8 @@ class OpenCL(Adapter):
         with watcher.watching():
             yield
         if capture.device.type == "opencl" and capture.recording:
-            lists = watcher.event_lists()
-            run.after_replay = functools.partial(_mark_replay, capture.device, lists)
+            mark = functools.partial(_mark_replay, capture.device, watcher.event_lists())
+            run.after_replay.append(lambda: mark(_core._current_leaves()))
 
     def memory(self, value: Any) -> Memory | None:
         layout: object

@@ -131,17 +131,6 @@ def _is_block(tensor: Any) -> bool:
         return False
 
 
-def _after_replay(run: Run, wanted: Sequence[Callable[[], None] | None]) -> None:
-    actions = [each for each in wanted if each]
-
-    def act(_: object) -> None:
-        for action in actions:
-            action()
-
-    if actions and run.capture.recording:
-        run.after_replay = act
-
-
 class Torch(Adapter):
     launches_work = True
     changing_attributes = ("_grad", "grad", "is_leaf", "requires_grad")
@@ -267,10 +256,10 @@ class Torch(Adapter):
             recorder.function_has_returned = True
         if moved:
             moved.finish(writes.places)
-        counting = writes.counting() if capture.recording else None
-        _after_replay(
-            run, [counting, *autograd.finish(watcher.uses_device), watcher.pinned.after_replay()]
-        )
+        counting = writes.counting() if capture.recording else []
+        actions = [*counting, *autograd.finish(watcher.uses_device), watcher.pinned.after_replay()]
+        if capture.recording:
+            run.after_replay += filter(None, actions)
         survivors = watcher.survivors()
         if capture.running and notes.caller_stream is not None:
             _hand_over(survivors, notes.caller_stream)

@@ -55,18 +55,14 @@ class Writes:
         """Those of the written arguments, among the call's leaves."""
         return [at for at, version in self._before.items() if self._leaves[at]._version != version]
 
-    def counting(self) -> Callable[[], None] | None:
-        """What each replay has to call, if the run wrote to anything."""
+    def counting(self) -> list[Callable[[], None]]:
+        """What each replay has to call."""
         places = self.places()
         counters = [_counter_of(each) for each in self.outside.values() if _counts_writes(each)]
-        count_outside = _incrementer(counters)
-
-        def count() -> None:
-            given = _core._given_leaves()
-            _increment([given[at] for at in places])
-            count_outside()
-
-        return count if places else count_outside if counters else None
+        actions = [_incrementer(counters)] if counters else []
+        if places:
+            actions.append(functools.partial(_core._call_with_given, _increment, tuple(places)))
+        return actions
 
 
 def copies_in_call() -> list[tuple[Any, Any]]:
