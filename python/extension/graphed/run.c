@@ -132,9 +132,18 @@ rln_status rlnp_body(void *context, rln_stream Py_UNUSED(stream)) {
   return value ? RLN_OK : rlnp_fail();
 }
 
+static PyObject *act_and_give_constant(PyObject *plan) {
+  for (Py_ssize_t i = 1; i < PyTuple_GET_SIZE(plan); i++) {
+    PyObject *done = PyObject_CallNoArgs(PyTuple_GET_ITEM(plan, i));
+    if (!done) return NULL;
+    Py_DECREF(done);
+  }
+  return Py_NewRef(PyTuple_GET_ITEM(plan, 0));
+}
+
 PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan) {
   if (PyList_CheckExact(plan)) plan = PyList_GET_ITEM(plan, 0);
-  if (PyTuple_CheckExact(plan)) return Py_NewRef(PyTuple_GET_ITEM(plan, 0));
+  if (PyTuple_CheckExact(plan)) return act_and_give_constant(plan);
   if (PyLong_CheckExact(plan) && !call->copied.count) {
     return Py_NewRef(call->arguments.leaves[PyLong_AsLong(plan)].object);
   }

@@ -8,8 +8,9 @@
 extern RLNI_HIDDEN const rlni_hooks rlnp_hooks;
 rln_status rlnp_body(void *context, rln_stream stream);
 
-/* Makes a result. A plan is the index of a leaf, a tuple of one constant, or a function of the
- * leaves. It may also be a list that begins with one of those: see rlnp_bind. */
+/* Makes a result. A plan is the index of a leaf, a tuple of a constant and the functions to call
+ * before it is given, or a function of the leaves. It may also be a list that begins with one of
+ * those: see rlnp_bind. */
 PyObject *rlnp_follow_plan(rlnp_call *call, PyObject *plan);
 
 /* Ends Python's access to the call's last watched or recorded run. */

@@ -72,15 +72,16 @@ def _of_leaf(make: Callable[[Any], Any], place: int) -> Source:
     return lambda leaves: make(leaves[place])
 
 
-def _preceded(actions: Sequence[Callable[[], None]], plan: Any) -> Source:
-    """Runs the actions, and then gives what the plan would. See `Result` for its forms."""
-    make = operator.itemgetter(plan) if isinstance(plan, int) else plan if callable(plan) else None
-    constant = plan[0] if isinstance(plan, tuple) else None
+def _preceded(actions: Sequence[Callable[[], None]], plan: Any) -> object:
+    """A plan that calls the actions, and then gives what `plan` would. See `Result`."""
+    if plan is None or isinstance(plan, tuple):
+        return (*(plan or (None,)), *actions)
+    make = operator.itemgetter(plan) if isinstance(plan, int) else plan
 
     def run_and_make(leaves: Sequence[Any]) -> Any:
         for action in actions:
             action()
-        return make(leaves) if make else constant
+        return make(leaves)
 
     return run_and_make
 
@@ -284,8 +285,8 @@ def _bind(run: Run, parts: list[_Part], first_place: int) -> tuple[NewTensor, ..
 
 
 class Result(NamedTuple):
-    # It is None, a leaf's index, a tuple of one constant, or a Source. It may also be a list of one
-    # of those and the NewTensors.
+    # It is None, a leaf's index, a Source, or a tuple of a constant and the functions to call
+    # before it is given. It may also be a list of one of those and the NewTensors.
     plan: object
     temporaries: list[Any]
     copies_outside: bool
