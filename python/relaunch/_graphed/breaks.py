@@ -95,7 +95,7 @@ class Break:
         adapter: Adapter | None,
         run: Run,
         recheck: Callable[[int], None] | None,
-        site: types.FrameType,
+        frame: types.FrameType,
     ) -> None:
         self._name = name
         self._adapter = adapter
@@ -107,7 +107,7 @@ class Break:
         found = last.outputs.get(self._place)
         self._outputs = found if found and found.name == name else None
         # The warm-up did not reach this body, so nothing is known of the result.
-        if run.capture.recording and self._place[:-1] not in last.bodies and _drops_result(site):
+        if run.capture.recording and self._place[:-1] not in last.bodies and _drops_result(frame):
             self._outputs = Outputs(name, None, Call(type(None), (), {}), is_dropped=True)
 
     def _run(self, call: Call) -> Any:

@@ -232,10 +232,10 @@ class Observer:
         self._state.run_control(functools.partial(control, *given))
 
     def run_break(self, name: str, call: Call) -> Any:
-        site = sys._getframe(1)
+        frame = sys._getframe(1)
 
         def record() -> Any:
-            added = Break(name, self._adapter, self._run, self._state.recheck, site)
+            added = Break(name, self._adapter, self._run, self._state.recheck, frame)
             sources = Sources(self._run.capture, self._arguments, self._state.pins)
             return added.record(self._run, sources, call)
 

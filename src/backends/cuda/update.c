@@ -8,7 +8,7 @@
 typedef struct {
   bool has_clusters;
   bool is_opaque; /* it may have clusters that we cannot see */
-} survey;
+} cluster_use;
 
 /* Gives 0 for a kernel with no cluster, and for any other node. */
 static rln_status read_cluster(void *node, int type, uint64_t *out_cluster) {
@@ -21,9 +21,9 @@ static rln_status read_cluster(void *node, int type, uint64_t *out_cluster) {
   return RLN_OK;
 }
 
-static rln_status survey_graph(void *graph, survey *found);
+static rln_status scan_graph(void *graph, cluster_use *found);
 
-static rln_status survey_node(void *node, survey *found) {
+static rln_status scan_node(void *node, cluster_use *found) {
   int type;
   uint64_t cluster;
   RLNI_TRY(rlni_cuda_read(rlni_cu.node_type(node, &type)));
@@ -32,18 +32,18 @@ static rln_status survey_node(void *node, survey *found) {
   found->is_opaque |= type == RLNI_CU_GRAPH_NODE_TYPE_CONDITIONAL;
   if (type != RLNI_CU_GRAPH_NODE_TYPE_GRAPH) return RLN_OK;
   void *child;
-  survey inner = {0};
+  cluster_use inner = {0};
   RLNI_TRY(rlni_cuda_read(rlni_cu.child_node(node, &child)));
-  RLNI_TRY(survey_graph(child, &inner));
+  RLNI_TRY(scan_graph(child, &inner));
   found->is_opaque |= inner.has_clusters || inner.is_opaque;
   return RLN_OK;
 }
 
-static rln_status survey_graph(void *graph, survey *found) {
+static rln_status scan_graph(void *graph, cluster_use *found) {
   void **nodes;
   size_t count = 0;
   rln_status status = rlni_cuda_nodes(graph, &nodes, &count);
-  for (size_t i = 0; status == RLN_OK && i < count; i++) status = survey_node(nodes[i], found);
+  for (size_t i = 0; status == RLN_OK && i < count; i++) status = scan_node(nodes[i], found);
   free((void *)nodes);
   return status;
 }
@@ -69,8 +69,8 @@ static bool list_clusters(rlni_cuda_graph *self, const rlni_cuda_topology *shape
 
 /* Most graphs have no cluster, and their edges need not be read. */
 static bool read_clusters(rlni_cuda_graph *self) {
-  survey found = {0};
-  if (survey_graph(self->graph, &found) != RLN_OK || found.is_opaque) return false;
+  cluster_use found = {0};
+  if (scan_graph(self->graph, &found) != RLN_OK || found.is_opaque) return false;
   if (!found.has_clusters) return true;
   rlni_cuda_topology shape;
   const bool listed =

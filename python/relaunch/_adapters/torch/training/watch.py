@@ -246,8 +246,8 @@ class AutogradWatch:
         with recorder.recording(last.parameters):
             result = function(*args, **kwargs)
         result, outputs, found = self._sort_results(replaced_in_result(result, arguments), [])
-        strangers = (p for each in found for p in each.leaves.values() if not recorder.knows(p))
-        if any(map(self._is_outside, strangers)):
+        unrecorded = (p for each in found for p in each.leaves.values() if not recorder.knows(p))
+        if any(map(self._is_outside, unrecorded)):
             self._refuse("the function uses a parameter that its warm-up did not")
         if any(copy._version for copy in stand_ins.values()):
             self._refuse("the function writes to an argument, in a call that autograd records")
